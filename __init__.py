@@ -1,0 +1,49 @@
+"""Long-running LLM agents on Temporal, with a deadline on every wait."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .client.agent import Agent as Agent
+    from .client.handle import RunHandle as RunHandle
+    from .client.plugin import AgentPlugin as AgentPlugin
+    from .config.builtins import bash as bash
+    from .config.builtins import edit_file as edit_file
+    from .config.builtins import read_file as read_file
+    from .config.builtins import search as search
+    from .config.builtins import write_file as write_file
+    from .config.functions import ToolContext as ToolContext
+    from .config.functions import tool as tool
+    from .core.errors import InvalidInputError as InvalidInputError
+    from .core.errors import LockWaitError as LockWaitError
+    from .core.errors import PermanentError as PermanentError
+    from .core.errors import RateLimitedError as RateLimitedError
+    from .core.errors import TimewardError as TimewardError
+    from .core.errors import ToolError as ToolError
+    from .core.errors import UnavailableError as UnavailableError
+    from .core.events import Event as Event
+    from .core.receipt import Receipt as Receipt
+    from .history.result import RunResult as RunResult
+    from .workflows.child import call_agent as call_agent
+
+# Lazy, so that `timeward --help` and a tool's process do not pay for Temporal and the model SDKs.
+_EXPORTS = {
+    "client.agent": "Agent",
+    "client.handle": "RunHandle",
+    "client.plugin": "AgentPlugin",
+    "config.builtins": "bash edit_file read_file search write_file",
+    "config.functions": "ToolContext tool",
+    "core.errors": "InvalidInputError LockWaitError PermanentError RateLimitedError TimewardError ToolError UnavailableError",
+    "core.events": "Event",
+    "core.receipt": "Receipt",
+    "history.result": "RunResult",
+    "workflows.child": "call_agent",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)

@@ -1,0 +1,98 @@
+"""What a workflow knows of its agent. A run records this once, so editing a file never breaks a replay.
+
+What a tool executes, and every secret, is left out: that stays on the worker.
+"""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from .budget import Limits, hard_after
+from .outcome import Json
+from .policy import Policy
+from .usage import Allowance
+
+Kind = Literal["command", "python", "http", "builtin", "mcp", "agent"]
+APPROVAL_FACTS = ("run", "agent", "tool", "input", "message", "call")
+DEAD_LETTER_FACTS = ("run", "agent", "tool", "input", "message", "entry", "failure")
+"""What a tool that checks an approval, or tells people, may declare as its parameters."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Who must agree before a call: a person, a tool's success, or a person whenever a predicate says so."""
+
+    by: Literal["human", "tool", "predicate"]
+    tool: str = ""
+    timeout_ms: int = 86_400_000
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    policy: Policy
+    kind: Kind = "command"
+    description: str = ""
+    schema: Json = field(default_factory=Json)
+    hidden: bool = False
+    fallback: str | None = None
+    reset: str | None = None
+    gate: Gate | None = None
+    queues: bool = False
+    """It has a `max_concurrent`, so an attempt may wait for its turn."""
+    takes_context: bool = False
+    max_timeout_ms: int | None = None
+    """The most that the model may ask for with a `timeout` argument."""
+
+    @property
+    def parameters(self) -> dict[str, Json]:
+        return self.schema.get("properties", {})
+
+    @property
+    def defaults(self) -> Json:
+        return {name: s["default"] for name, s in self.parameters.items() if s is not True and "default" in s}
+
+    def declared(self, offered: Json) -> Json:
+        """The offered arguments that this tool declares, with objects as JSON where it wants text."""
+        return {
+            name: json.dumps(value, ensure_ascii=False)
+            if isinstance(value, dict) and self.parameters[name].get("type") == "string"
+            else value
+            for name, value in offered.items()
+            if name in self.parameters
+        }
+
+    def limits_for(self, arguments: Json) -> Limits:
+        limits, seconds = self.policy.limits, arguments.get("timeout")
+        if self.max_timeout_ms is None or not isinstance(seconds, int | float) or seconds <= 0:
+            return limits
+        soft = round(min(seconds * 1000, self.max_timeout_ms))
+        return replace(limits, soft_ms=soft, hard_ms=hard_after(soft, limits.grace_ms))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    models: tuple[str, ...]
+    model_policy: Policy
+    tools: dict[str, ToolSpec]
+    max_steps: int
+    task_timeout_ms: int
+    context_tokens: int
+    history_events: int
+    system: str = ""
+    options: Json = field(default_factory=Json)
+    step_timeout_ms: int | None = None
+    allowance: Allowance = field(default_factory=Allowance)
+    output_schema: Json | None = None
+    on_dead_letter: str | None = None
+    on_approval: str | None = None
+
+    @property
+    def offered(self) -> list[ToolSpec]:
+        return [tool for tool in self.tools.values() if not tool.hidden]
+
+    @property
+    def prefix(self) -> str:
+        """All that comes before the messages in a request. Thinking blocks are bound to it."""
+        return json.dumps([self.models, self.system, [(t.name, t.description, t.schema) for t in self.offered]])

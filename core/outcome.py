@@ -1,0 +1,77 @@
+"""What one attempt came to, as the worker saw it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .usage import Usage
+
+Json = dict[str, Any]
+Failure = Literal[
+    "timeout", "stalled", "rate_limited", "unavailable", "worker_lost",
+    "tool_error", "invalid_input", "permanent", "lock_wait", "denied",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call that the model asked for."""
+
+    id: str
+    name: str
+    input: Json = field(default_factory=Json)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's finished turn, with content that the API accepts back."""
+
+    content: list[Json]
+    stop: Literal["done", "paused", "cut_off", "refused"] = "done"
+    unreadable: dict[str, str] = field(default_factory=dict[str, str])
+    """By call ID, why its arguments could not be read."""
+    rejection: str = ""
+    """Why the answer does not fit the output schema."""
+    context_tokens: int = 0
+    context_bytes: int = 0
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call(b["id"], b["name"], b["input"]) for b in self.content if b["type"] == "tool_use"]
+
+    @property
+    def text(self) -> str:
+        return "".join(block["text"] for block in self.content if block["type"] == "text")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str = ""
+    """What the model is told."""
+    failure: Failure | None = None
+    cancelled: bool = False
+    killed: bool = False
+    """It began, and was stopped from outside."""
+    unknown: bool = False
+    """It may have had its effect, although it did not succeed."""
+    tail: str = ""
+    """The end of its output, for the operator: hosts and stack frames stay."""
+    images: tuple[Json, ...] = ()
+    started_at: int = 0
+    duration_ms: int = 0
+    queued_ms: int = 0
+    silence_ms: int = 0
+    signal: str | None = None
+    exit_code: int | None = None
+    status: int | None = None
+    exception: str | None = None
+    retry_after_ms: int | None = None
+    reply: Reply | None = None
+    overflow: bool = False
+    """The prompt is too long for the model."""
+    usage: Usage | None = None
+    address: str = ""
+    """The activity that this answers, so that a signed outcome cannot be replayed as another's."""
+
+    @property
+    def ok(self) -> bool:
+        return self.failure is None and not self.cancelled
