@@ -1,0 +1,1 @@
+"""An agent's definition, from a file or from `@tool` functions."""

@@ -1,0 +1,57 @@
+"""What `timeward check` points out in a definition that is valid."""
+
+import os
+from collections.abc import Iterator
+
+from ..core.budget import resolve_budget
+from ..core.duration import format_duration
+from ..core.manifest import ToolSpec
+from ..core.mask import is_secret_name
+from ..core.outcome import Failure
+from ..core.policy import DEFAULT_TREATMENTS, Policy
+from .definition import Definition
+
+_UNKNOWN_OUTCOME = ("timeout", "stalled", "worker_lost")
+
+
+def retried(policy: Policy) -> dict[Failure, int]:
+    """How often each failure class is retried. A write is not, where the class leaves its outcome unknown."""
+    counts: dict[Failure, int] = {
+        f: policy.retries(f) for f in DEFAULT_TREATMENTS if policy.repeatable or f not in _UNKNOWN_OUTCOME
+    }
+    return {failure: count for failure, count in counts.items() if count}
+
+
+def withheld(definition: Definition) -> list[str]:
+    """The variables of this environment that commands do not inherit."""
+    declared = definition.secret_names
+    return sorted(name for name in os.environ if is_secret_name(name) or name in declared)
+
+
+def warnings(definition: Definition) -> Iterator[str]:
+    for tool in definition.tools.values():
+        yield from (f"{tool.spec.name}: {warning}" for warning in _about(tool.spec, definition))
+        for name, source in tool.section.secrets.items():
+            if source == "env" and not os.environ.get(name):
+                yield f"{tool.spec.name}: the secret {name} is not set here, so its calls would be denied"
+    if definition.tools:
+        for name in definition.budget_only:
+            if name.partition("__")[0] not in definition.file.mcp:
+                yield f"{name}: it has a budget but nothing to run, so the model is not offered it"
+
+
+def _about(tool: ToolSpec, definition: Definition) -> Iterator[str]:
+    manifest, limits = definition.manifest, tool.policy.limits
+    budget = resolve_budget(limits)
+    for key, limit in (("step_timeout_ms", manifest.step_timeout_ms), ("task_timeout_ms", manifest.task_timeout_ms)):
+        if limit and limit < limits.hard_ms and tool.kind != "agent":
+            effect = "every call is denied" if tool.policy.effect == "destructive" else "it is cut and not retried"
+            yield f"its {format_duration(limits.hard_ms)} cannot be reached within {key} ({format_duration(limit)}), so {effect}"
+            break
+    if budget.soft_ms < limits.soft_ms:
+        yield f"its soft deadline cannot be reached: hard less grace leaves {format_duration(budget.soft_ms)}"
+    if limits.stall_ms and limits.stall_ms >= budget.soft_ms:
+        yield "its stall_timeout_ms cannot be reached before the soft deadline"
+    fallback = manifest.tools.get(tool.fallback or "")
+    if fallback and not tool.policy.repeatable and fallback.policy.effect != "read":
+        yield f"after a timeout its fallback does not run, since {fallback.name} is not a read"

@@ -1,0 +1,82 @@
+"""The built-in tools as the model sees them, for `Agent(tools=[bash, read_file])` and `builtin:` alike."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..core.outcome import Json
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A built-in tool. Call it to change its keys, as in `bash(timeout="10m")`."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    keys: Json = field(default_factory=Json)
+
+    def __call__(self, class_name: str | None = None, /, **keys: Any) -> "Builtin":
+        return replace(self, keys={**self.keys, **({"class": class_name} if class_name else {}), **keys})
+
+
+def _text(description: str, **more: object) -> Json:
+    return {"type": "string", "description": description, **more}
+
+
+_PATH = _text("Relative to the workspace.")
+
+bash = Builtin(
+    "bash",
+    "Run a command with bash in the workspace. Each call is a new shell with no terminal and no input, and all that "
+    "it started ends with it. For a server or a long build set `background`, then read the job with `job`.",
+    {
+        "command": _text("The script to run.", default=""),
+        "timeout": {"type": "number", "minimum": 0, "default": 0, "description": "Seconds, if it needs longer."},
+        "background": {"type": "boolean", "default": False, "description": "Keep it running, and return a job ID."},
+        "job": _text("In place of a command: the ID of a background job, to read its new output.", default=""),
+        "stop": {"type": "boolean", "default": False, "description": "With `job`: stop it."},
+    },
+    {"class": "shell"},
+)
+read_file = Builtin(
+    "read_file",
+    "Read a page of a text file, with line numbers. It also reads the files in which long output was saved.",
+    {
+        "path": _PATH,
+        "offset": {"type": "integer", "minimum": 0, "default": 1, "description": "The first line, counted from 1."},
+        "limit": {"type": "integer", "minimum": 1, "default": 2000, "description": "The most lines."},
+        "column": {
+            "type": "integer",
+            "minimum": 0,
+            "default": 0,
+            "description": "Characters to skip in the first line.",
+        },
+    },
+    {"class": "quick_read"},
+)
+write_file = Builtin(
+    "write_file",
+    "Create a file, or replace all of one.",
+    {"path": _PATH, "content": _text("The whole text.")},
+)
+edit_file = Builtin(
+    "edit_file",
+    "Replace a piece of text in a file. It must occur exactly once, unless `replace_all` is set.",
+    {
+        "path": _PATH,
+        "old_string": _text("The exact text to replace, without line numbers.", minLength=1),
+        "new_string": _text("What to put in its place."),
+        "replace_all": {"type": "boolean", "default": False},
+    },
+)
+search = Builtin(
+    "search",
+    "Find lines that match a regular expression in the workspace's files. What git ignores is left out.",
+    {
+        "pattern": _text("A Python regular expression."),
+        "path": _text("A file or folder.", default="."),
+        "glob": _text("Only files whose name or path matches, such as *.py.", default="*"),
+    },
+    {"class": "quick_read"},
+)
+BUILTINS = {tool.name: tool for tool in (bash, read_file, write_file, edit_file, search)}

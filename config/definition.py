@@ -1,0 +1,62 @@
+"""An agent as its worker knows it: the manifest, and what each tool executes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.classify import Rule
+from ..core.manifest import Manifest, ToolSpec
+from ..core.outcome import Json
+from .functions import Function
+from .schema import AgentFile, ToolSection
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    section: ToolSection
+    folder: Path
+    """Of the file that defines it."""
+    rules: tuple[Rule, ...] = ()
+    function: Function | None = None
+    inline: bool = False
+    slots: dict[str, int] = field(default_factory=dict[str, int])
+    """The `max_concurrent` limits that it counts towards, by the tool or class that sets each."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    manifest: Manifest
+    file: AgentFile
+    tools: dict[str, Tool]
+    folder: Path
+    workspace: Path
+    path: Path | None = None
+    agents: dict[str, "Definition"] = field(default_factory=dict[str, "Definition"])
+    """Sub-agents, by tool name."""
+    budget_only: dict[str, Tool] = field(default_factory=dict[str, Tool])
+    """Entries that give a budget but nothing to execute."""
+    client_options: Json = field(default_factory=Json)
+    """Passed to the model's SDK client."""
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def family(self) -> list["Definition"]:
+        return [self, *(member for agent in self.agents.values() for member in agent.family)]
+
+    @property
+    def uses_local_files(self) -> bool:
+        if self.file.agent.local_files is not None:
+            return self.file.agent.local_files
+        return (
+            any(tool.spec.kind in ("command", "builtin") for tool in self.tools.values())
+            or any(server.command for server in self.file.mcp.values())
+            or any(agent.uses_local_files for agent in self.agents.values())
+        )
+
+    @property
+    def secret_names(self) -> set[str]:
+        sections = [s for agent in self.family for s in (*agent.file.tools.values(), *agent.file.mcp.values())]
+        return {name for section in sections for name in section.secrets}

@@ -1,0 +1,63 @@
+"""Checking the tools that other tools name: fallbacks, resets, approvals and notices."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from ..core.errors import suggest
+from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, Manifest, ToolSpec
+from .source import Key
+from .tools import MisconfiguredError
+
+
+def check_links(manifest: Manifest, servers: Collection[str], budget_only: Mapping[str, ToolSpec]) -> None:
+    """Tools of MCP servers are not known before a server has started, so links to them pass."""
+    tools = {**budget_only, **manifest.tools}
+    for key, target, offered in _links(manifest, tools):
+        if target.partition("__")[0] in servers and "__" in target:
+            continue
+        if target not in tools:
+            raise MisconfiguredError(key, f'no tool "{target}"; {suggest(target, tools)}')
+        if offered is None:
+            continue
+        if target in budget_only:
+            raise MisconfiguredError(key, f'"{target}" has nothing to run; give it a command, python or http')
+        if missing := [name for name in tools[target].schema.get("required", []) if name not in offered]:
+            given = ", ".join(offered) or "nothing"
+            raise MisconfiguredError(key, f'"{target}" needs "{missing[0]}", but would get {given}; give it a default')
+    acyclic: set[str] = set()
+    for name in tools:
+        _check_cycles(tools, [name], acyclic)
+
+
+def _named_by(tool: ToolSpec) -> dict[str, str]:
+    named = {"fallback": tool.fallback, "reset": tool.reset, "approval": tool.gate and tool.gate.tool}
+    return {key: target for key, target in named.items() if target}
+
+
+def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[Key, str, list[str] | None]]:
+    """Each link, and the arguments that its target can be given; None where those are not known."""
+    for tool in tools.values():
+        for key, target in _named_by(tool).items():
+            offered = [*tool.parameters, *(APPROVAL_FACTS if key == "approval" else ())]
+            yield ("tools", tool.name, key), target, offered if tool.name in manifest.tools else None
+    if manifest.on_dead_letter:
+        yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
+    if manifest.on_approval:
+        yield ("agent", "on_approval"), manifest.on_approval, list(APPROVAL_FACTS)
+        if (notice := tools.get(manifest.on_approval)) and notice.gate:
+            raise MisconfiguredError(
+                ("agent", "on_approval"), "this tool needs an approval itself; set its approval to none"
+            )
+
+
+def _check_cycles(tools: Mapping[str, ToolSpec], chain: list[str], acyclic: set[str]) -> None:
+    name = chain[-1]
+    if name in acyclic or name not in tools:
+        return
+    for key, target in _named_by(tools[name]).items():
+        if target in chain:
+            cycle = " -> ".join([*chain[chain.index(target) :], target])
+            raise MisconfiguredError(("tools", name, key), f"a cycle: {cycle}; remove one of these links")
+        if len(chain) > 20:
+            raise MisconfiguredError(("tools", name, key), "a chain of more than 20 tools; shorten it")
+        _check_cycles(tools, [*chain, target], acyclic)
+    acyclic.add(name)

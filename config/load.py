@@ -1,0 +1,185 @@
+"""Building an agent's `Definition`, and refusing one that is wrong before anything starts."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..core.errors import TimewardError
+from ..core.manifest import Manifest
+from ..core.outcome import Json
+from ..core.usage import Allowance
+from .builtins import Builtin
+from .code import Code, SubAgent
+from .definition import Definition, Tool
+from .imports import import_object
+from .layers import folder_of, layers_of, merge, read_file
+from .links import check_links
+from .policies import policy_of, predicate_name, settings_of
+from .prices import has_price
+from .schema import AgentFile, ToolSection
+from .source import Source, blame
+from .tools import TOOL_NAME, MisconfiguredError, budgeted_tool, build_tool, check_schema, class_of, kind_of, under
+
+MAX_AGENT_DEPTH = 4
+_ANSWER_AS_JSON = "When you are done, answer with JSON alone, which must be valid against this schema:"
+
+
+def load_file(path: Path, workspace: Path | None = None, chain: Sequence[Path] = ()) -> Definition:
+    """`workspace` is where tools work unless the file says otherwise."""
+    return _define(
+        layers_of(read_file(path)), Code(), path.resolve(), workspace or Path.cwd(), [*chain, path.resolve()]
+    )
+
+
+def load_code(document: Json, code: Code, path: Path | None = None, workspace: Path | None = None) -> Definition:
+    """An agent made in Python, over a file if there is one. That file's word on a tool beats the decorator's."""
+    here = Path.cwd()
+    extends = [str(path.resolve())] if path else []
+    if path:
+        read_file(path)
+    *earlier, last = layers_of(Source("Agent()", here, {"extends": extends, **document}))
+    shipped, decorators = layers_of(Source("@tool", here, {"tools": code.entries}))
+    layers = [shipped, decorators, *earlier[1:], last]
+    return _define(layers, code, path and path.resolve(), workspace or here, [path.resolve()] if path else [])
+
+
+def _define(layers: list[Source], code: Code, path: Path | None, workspace: Path, chain: list[Path]) -> Definition:
+    try:
+        layers.insert(1, _imported(layers, code))
+        return _assemble(layers, merge(layers), code, path, workspace, chain)
+    except MisconfiguredError as error:
+        raise blame(layers, error.key, str(error)) from None
+
+
+def _imported(layers: list[Source], code: Code) -> Source:
+    """The keys that `@tool` gives the functions that a file names. The file's own keys beat them."""
+    file = merge(layers)
+    for name, section in file.tools.items():
+        if section.python and name not in code.objects:
+            try:
+                function = import_object(section.python, folder_of(layers, "tools", name, "python"))
+                code.add(function, name=name)
+            except (Exception, SystemExit) as error:
+                problem = f"cannot import {section.python} ({type(error).__name__}: {error}); it is looked for beside this file"
+                raise MisconfiguredError(("tools", name, "python"), problem) from None
+    return layers_of(Source("@tool", layers[-1].folder, {"tools": code.entries}))[-1]
+
+
+def _assemble(
+    layers: list[Source], file: AgentFile, code: Code, path: Path | None, workspace: Path, chain: list[Path]
+) -> Definition:
+    if file.agent.workspace:
+        workspace = (folder_of(layers, "agent", "workspace") / Path(file.agent.workspace).expanduser()).resolve()
+    if not workspace.is_dir():
+        raise MisconfiguredError(("agent", "workspace"), f"no folder {workspace}; create it")
+    tools: dict[str, Tool] = {}
+    agents: dict[str, Definition] = {}
+    budget_only: dict[str, Tool] = {}
+    for name, section in file.tools.items():
+        with under("tools", name):
+            if not TOOL_NAME.fullmatch(name):
+                raise ValueError("model APIs refuse this name; use up to 64 letters, digits, _ and -")
+            kind, given = kind_of(section), code.objects.get(name)
+            folder = folder_of(layers, "tools", name, kind or "class")
+            if isinstance(given, SubAgent):
+                kind, agents[name] = "agent", given.definition
+            elif section.agent:
+                with under("agent"):
+                    agents[name] = _sub_agent(folder / section.agent, workspace, chain)
+            function = None if isinstance(given, Builtin | SubAgent) else given
+            if kind := "python" if function else kind:
+                tools[name] = build_tool(file, name, kind, section, folder, function)
+                tools.update(_predicate(file, tools[name]))
+            else:
+                budget_only[name] = budgeted_tool(file, name, "command", section, folder)
+    _check_servers(file)
+    manifest = _manifest(file, tools, path.stem if path else "agent")
+    check_links(manifest, file.mcp, {name: tool.spec for name, tool in budget_only.items()})
+    folder = path.parent if path else layers[-1].folder
+    definition = Definition(manifest, file, tools, folder, workspace, path, agents, budget_only)
+    _check_family(definition)
+    return definition
+
+
+def _sub_agent(path: Path, workspace: Path, chain: list[Path]) -> Definition:
+    if path.resolve() in chain:
+        cycle = " -> ".join(link.name for link in (*chain, path))
+        raise ValueError(f"a cycle, so the depth has no limit: {cycle}; remove one of these links")
+    if len(chain) > MAX_AGENT_DEPTH:
+        raise ValueError(f"sub-agents pass the depth limit of {MAX_AGENT_DEPTH}; flatten them")
+    if not path.is_file():
+        raise ValueError(f"no file {path.name}; paths are relative to this file")
+    return load_file(Path(os.path.relpath(path)), workspace, chain)
+
+
+def _predicate(file: AgentFile, tool: Tool) -> dict[str, Tool]:
+    """A predicate is the user's code, so it runs as a tool does, under a deadline."""
+    predicate = settings_of(file, tool.spec.policy.class_name, tool.section).get("approval")
+    if not callable(predicate):
+        return {}
+    keys = {
+        "class": "quick_read",
+        "hidden": True,
+        "approval": "none",
+        "isolation": "inline" if tool.inline else "process",
+    }
+    name = predicate_name(tool.spec.name)
+    return {name: build_tool(file, name, "python", ToolSection.model_validate(keys), tool.folder, predicate)}
+
+
+def _check_servers(file: AgentFile) -> None:
+    for name, server in file.mcp.items():
+        with under("mcp", name):
+            class_of(file, server)
+            if not re.fullmatch(r"[a-zA-Z0-9_-]{1,32}", name) or "__" in name:
+                raise ValueError("use up to 32 letters, digits, - and single _ for a server's name")
+            if bool(server.command) == bool(server.url):
+                raise ValueError("give either command or url")
+            if server.url and urlsplit(server.url).scheme not in ("http", "https"):
+                raise MisconfiguredError(("url",), "write a whole URL that starts with http:// or https://")
+
+
+def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Manifest:
+    agent, system = file.agent, file.agent.system
+    if agent.output_schema is not None:
+        with under("agent", "output_schema"):
+            check_schema(agent.output_schema)
+        system = f"{system}\n\n{_ANSWER_AS_JSON}\n{json.dumps(agent.output_schema)}".strip()
+    thinking = {"type": agent.thinking} if isinstance(agent.thinking, str) else agent.thinking
+    options = {"max_tokens": agent.max_tokens, "thinking": thinking, "effort": agent.effort}
+    return Manifest(
+        name=agent.name or default_name,
+        models=tuple(agent.model),
+        model_policy=replace(policy_of(settings_of(file, "model"), "model"), effect="read"),
+        tools={name: tool.spec for name, tool in tools.items()},
+        max_steps=agent.max_steps,
+        task_timeout_ms=agent.task_timeout_ms,
+        context_tokens=agent.context_tokens,
+        history_events=agent.history_events,
+        system=system,
+        options={key: value for key, value in options.items() if value is not None},
+        step_timeout_ms=agent.step_timeout_ms,
+        allowance=Allowance(agent.max_total_tokens, agent.max_cost_usd),
+        output_schema=agent.output_schema,
+        on_dead_letter=agent.on_dead_letter,
+        on_approval=agent.on_approval,
+    )
+
+
+def _check_family(definition: Definition) -> None:
+    def depth(agent: Definition) -> int:
+        return max((1 + depth(child) for child in agent.agents.values()), default=0)
+
+    if depth(definition) > MAX_AGENT_DEPTH:
+        raise TimewardError(f"{definition.name}: sub-agents pass the depth limit of {MAX_AGENT_DEPTH}; flatten them")
+    if definition.file.agent.max_cost_usd is None:
+        return
+    for member in definition.family:
+        for model in member.manifest.models:
+            if not has_price(model, member.file.agent.prices):
+                remedy = f'set agent.prices: {{"{model}": {{input: …, output: …}}}} in dollars per million tokens'
+                raise MisconfiguredError(("agent", "max_cost_usd"), f"no price is known for {model}; {remedy}")

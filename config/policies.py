@@ -1,0 +1,50 @@
+"""A tool's policy: its own keys over its class, over `defaults`."""
+
+from dataclasses import replace
+
+from ..core.budget import Limits, capped_grace, hard_after
+from ..core.manifest import Gate
+from ..core.outcome import Json
+from ..core.policy import DEFAULT_TREATMENTS, Policy
+from .layers import HARD, SOFT, as_layer, overlay
+from .schema import AgentFile, BudgetSection
+
+
+def settings_of(file: AgentFile, class_name: str, *own: BudgetSection) -> Json:
+    base = [] if class_name == "model" else [{"failures": as_layer(file.failures)}, as_layer(file.defaults)]
+    settings: Json = {}
+    for layer in (*base, as_layer(file.classes.get(class_name, {})), *map(as_layer, own)):
+        settings = overlay(settings, {key: layer[key] for key in layer if key in BudgetSection.model_fields})
+    return settings
+
+
+def policy_of(settings: Json, class_name: str) -> Policy:
+    grace = settings["grace_timeout_ms"]
+    hard = settings.get(HARD) or hard_after(settings[SOFT], grace)
+    soft = settings.get(SOFT) or hard - capped_grace(grace, hard)
+    limits = Limits(
+        soft, grace, hard, settings["max_retries"], settings["heartbeat_timeout_ms"], settings.get("stall_timeout_ms")
+    )
+    failures = {
+        failure: replace(
+            DEFAULT_TREATMENTS[failure], **{key: None if value == "tool" else value for key, value in keys.items()}
+        )
+        for failure, keys in settings.get("failures", {}).items()
+    }
+    return Policy(limits, settings["effect"], class_name, failures)
+
+
+def predicate_name(tool: str) -> str:
+    """No tool of a user's can have this name."""
+    return f"{tool}.approval"
+
+
+def gate_of(settings: Json, tool: str) -> Gate | None:
+    approval = settings.get("approval") or ("human" if settings["effect"] == "destructive" else "none")
+    if approval == "none":
+        return None
+    if approval == "human":
+        gate = Gate("human")
+    else:
+        gate = Gate("predicate", predicate_name(tool)) if callable(approval) else Gate("tool", approval["tool"])
+    return replace(gate, timeout_ms=settings.get("approval_timeout_ms", gate.timeout_ms))

@@ -1,0 +1,258 @@
+"""The shape of an agent file. The JSON Schema for editors is made from these models."""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic_core import PydanticCustomError
+
+from ..core.duration import parse_duration
+from ..core.errors import suggest
+from ..core.outcome import Failure, Json
+from ..core.policy import Effect, Then
+
+_YEAR_MS = 366 * 86_400_000
+
+
+def _time(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise ValueError("write milliseconds, or a number with ms, s, m or h")
+    text = str(value).strip()
+    ms = parse_duration(f"{text}ms" if re.fullmatch(r"-?[\d.]+", text) else text)
+    if ms > _YEAR_MS:
+        raise ValueError("a time cannot be longer than a year; write a shorter one")
+    return ms
+
+
+def _time_with_unit(value: object) -> int:
+    if re.fullmatch(r"[\d.]+", str(value).strip()):
+        raise ValueError(f"this needs a unit; write {value}s or {value}ms")
+    return _time(value)
+
+
+def _at_least(least_ms: int) -> AfterValidator:
+    def check(ms: int) -> int:
+        if ms < least_ms:
+            raise ValueError(f"{ms} ms is too short; write at least {least_ms}ms (a bare number is milliseconds)")
+        return ms
+
+    return AfterValidator(check)
+
+
+def _argv(value: object) -> object:
+    if isinstance(value, str):
+        words = shlex.split(value)
+        if operator := next(
+            (w for w in shlex.split(value, posix=False) if w in ("|", "||", "&&", ";", ">", ">>", "<")), None
+        ):
+            raise ValueError(f"no shell runs this, so {operator} would be plain text; write [sh, -c, '…']")
+        return words
+    if isinstance(value, list) and any(isinstance(word, dict) for word in cast(list[object], value)):
+        raise ValueError('YAML reads bare braces as a mapping; put quotes around the placeholder, as in "{name}"')
+    return cast(object, value)
+
+
+def _listed(value: object) -> object:
+    return cast(object, value) if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error}); escape special characters with \\") from None
+    return value
+
+
+def _either(*schemas: Json) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": list(schemas)})
+
+
+_TEXT: Json = {"type": "string"}
+_TEXTS: Json = {"type": "array", "items": {"type": ["string", "number", "boolean"]}}
+_WORD = BeforeValidator(_lower)
+Time = Annotated[int, BeforeValidator(_time), _either({"type": "integer", "minimum": 0}, _TEXT)]
+Deadline = Annotated[Time, _at_least(1)]
+TimeWithUnit = Annotated[int, BeforeValidator(_time_with_unit), _at_least(1), WithJsonSchema(_TEXT)]
+Count = Annotated[int, Field(ge=0, le=1000)]
+Positive = Annotated[int, Field(gt=0)]
+Argv = Annotated[list[str], Field(min_length=1), BeforeValidator(_argv), _either(_TEXT, _TEXTS)]
+Names = Annotated[list[str], BeforeValidator(_listed), _either(_TEXT, _TEXTS)]
+Codes = Annotated[list[int], BeforeValidator(_listed), WithJsonSchema({"type": ["integer", "array"]})]
+Texts = Annotated[dict[str, str], WithJsonSchema({"type": "object", "additionalProperties": _TEXTS["items"]})]
+FailureName = Annotated[Failure, _WORD]
+
+
+class Section(BaseModel):
+    """A mapping with known keys. An empty one, and a key left empty, are as if absent."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in cast(Json, data):
+            if key not in known:
+                raise PydanticCustomError(
+                    "unknown_key", "unknown key; {remedy}", {"key": key, "remedy": suggest(key, known)}
+                )
+        return {key: value for key, value in cast(Json, data).items() if value is not None}
+
+
+class FailureSection(Section):
+    max_retries: Count | Literal["tool"] | None = Field(None, description="A count, or `tool` to share the tool's.")
+    backoff_ms: Time | None = None
+    max_backoff_ms: Time | None = None
+    then: Annotated[Then, _WORD] | None = None
+
+
+class ApprovalTool(Section):
+    tool: str
+
+
+Predicate = Annotated[Callable[..., object], WithJsonSchema({"not": {}})]
+
+
+class BudgetSection(Section):
+    """What `defaults`, a class or a tool may set."""
+
+    timeout: TimeWithUnit | None = Field(None, description="Short for soft_timeout_ms. Needs a unit.")
+    soft_timeout_ms: Deadline | None = Field(None, description="When the call gets SIGTERM and has failed.")
+    grace_timeout_ms: Time | None = Field(None, description="From SIGTERM to SIGKILL.")
+    hard_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(None, description="The most for one attempt.")
+    heartbeat_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
+        None, description="A worker silent for this long is lost."
+    )
+    stall_timeout_ms: Deadline | None = Field(None, description="Ends a tool that prints nothing for this long.")
+    max_retries: Count | None = None
+    effect: Annotated[Effect, _WORD] | None = None
+    failures: dict[FailureName, FailureSection] = {}
+    approval: Annotated[Literal["human", "none"], _WORD] | ApprovalTool | Predicate | None = None
+    approval_timeout_ms: Deadline | None = None
+    max_concurrent: Positive | None = Field(None, description="Attempts at once on one worker.")
+    isolation: Annotated[Literal["process", "inline"], _WORD] | None = None
+
+    @model_validator(mode="after")
+    def _deadlines_agree(self) -> Self:
+        if self.timeout and self.soft_timeout_ms:
+            raise ValueError("timeout is short for soft_timeout_ms; keep one of them")
+        soft = self.timeout or self.soft_timeout_ms
+        if soft and self.hard_timeout_ms and soft > self.hard_timeout_ms:
+            raise ValueError("the soft deadline is after hard_timeout_ms; raise that, or leave it out")
+        return self
+
+
+class RuleSection(Section):
+    failure: FailureName = Field(alias="as")
+    output: Annotated[str, AfterValidator(_pattern)] | None = None
+    exit_code: Codes = []
+    status: Codes = []
+    exception: str | None = None
+
+    @model_validator(mode="after")
+    def _has_condition(self) -> Self:
+        if not (self.output or self.exit_code or self.status or self.exception):
+            raise ValueError("this rule would match every failure; add output, exit_code, status or exception")
+        return self
+
+
+class SecretCommand(Section):
+    command: Argv
+    timeout: TimeWithUnit = 10_000
+
+
+Secrets = dict[str, Annotated[Literal["env"], _WORD] | SecretCommand]
+
+
+class HttpSection(Section):
+    url: str
+    method: Annotated[
+        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+        BeforeValidator(lambda value: str(value).upper()),
+    ] = "GET"
+    headers: Texts = {}
+    body: Any = Field(None, alias="json")
+
+
+class ToolSection(BudgetSection):
+    class_name: str | None = Field(None, alias="class")
+    description: str | None = None
+    command: Argv | None = Field(None, description="argv. No shell runs it.")
+    python: str | None = Field(None, description="module:function, imported from this file's folder.")
+    http: HttpSection | None = None
+    builtin: Annotated[Literal["bash", "read_file", "write_file", "edit_file", "search"], _WORD] | None = None
+    agent: str | None = Field(None, description="The file of a sub-agent.")
+    parameters: dict[str, Json | None] = Field({}, description="A JSON Schema each; required unless it has a default.")
+    env: Texts = {}
+    cwd: str | None = None
+    secrets: Secrets = {}
+    classify: list[RuleSection] = []
+    reset: str | None = Field(None, description="A tool to run after each killed attempt.")
+    fallback: str | None = Field(None, description="A tool to run when the attempts are spent.")
+    hidden: bool = Field(False, description="Not offered to the model.")
+    max_timeout_ms: Deadline = Field(1_800_000, description="For bash: the longest timeout that the model may ask for.")
+
+
+class McpSection(BudgetSection):
+    class_name: str | None = Field(None, alias="class")
+    command: Argv | None = None
+    url: str | None = None
+    env: Texts = {}
+    cwd: str | None = None
+    headers: Texts = {}
+    secrets: Secrets = {}
+    include: Names | None = Field(None, description="The server's tools to offer; default: all.")
+    trust_hints: bool = Field(False, description="Take the server's word that a tool is read-only.")
+    start_timeout_ms: Deadline = 15_000
+
+
+class Price(Section):
+    """US dollars for a million tokens."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+    cache_read: Annotated[float, Field(ge=0)] | None = None
+    cache_write: Annotated[float, Field(ge=0)] | None = None
+
+
+class AgentSection(Section):
+    name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    model: Annotated[Names, Field(min_length=1)] = ["claude-sonnet-5-6"]
+    system: str = ""
+    max_steps: Positive = 100
+    task_timeout_ms: Deadline = 3_600_000
+    step_timeout_ms: Deadline | None = None
+    max_cost_usd: Annotated[float, Field(gt=0)] | None = None
+    max_total_tokens: Positive | None = None
+    context_tokens: Annotated[int, Field(ge=100)] = 150_000
+    max_tokens: Positive | None = None
+    thinking: Json | str | None = None
+    effort: Annotated[str, _WORD] | None = None
+    prices: dict[str, Price] = {}
+    output_schema: Json | None = None
+    workspace: str | None = None
+    local_files: bool | None = Field(None, description="Keep a run's calls on the host where it began.")
+    history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(4000, description="Continue as new beyond this.")
+    on_dead_letter: str | None = None
+    on_approval: str | None = None
+
+
+class AgentFile(Section):
+    """A timeward agent, or a budget manifest."""
+
+    extends: Names = []
+    agent: AgentSection = Field(default_factory=AgentSection)
+    defaults: BudgetSection = Field(default_factory=BudgetSection)
+    classes: dict[str, BudgetSection] = {}
+    failures: dict[FailureName, FailureSection] = {}
+    tools: dict[str, ToolSection] = {}
+    mcp: dict[str, McpSection] = {}

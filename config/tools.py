@@ -1,0 +1,159 @@
+"""From one entry under `tools` to a `Tool`."""
+
+import re
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.classify import Rule
+from ..core.errors import suggest
+from ..core.manifest import Kind, ToolSpec
+from ..core.outcome import Json
+from ..core.template import check_argv, check_url
+from .builtins import BUILTINS
+from .definition import Tool
+from .functions import Function
+from .layers import IMPLEMENTATIONS
+from .policies import gate_of, policy_of, settings_of
+from .schema import AgentFile, BudgetSection, McpSection, ToolSection
+from .signature import Signature
+from .source import Key
+
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_TASK: dict[str, Json | None] = {"task": {"type": "string", "description": "All that the agent needs to know."}}
+
+
+class MisconfiguredError(Exception):
+    """A mistake under a key, before it is known which file set that key."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def under(*key: str) -> Generator[None]:
+    try:
+        yield
+    except MisconfiguredError as error:
+        raise MisconfiguredError((*key, *error.key), str(error)) from None
+    except ValueError as error:
+        raise MisconfiguredError(key, str(error)) from None
+
+
+def kind_of(section: ToolSection) -> Kind | None:
+    kinds: list[Kind] = [kind for kind in IMPLEMENTATIONS if getattr(section, kind)]
+    if len(kinds) > 1:
+        raise ValueError(f"it has both {kinds[0]} and {kinds[1]}; keep one of them")
+    return kinds[0] if kinds else None
+
+
+def class_of(file: AgentFile, section: ToolSection | McpSection, default: str = "defaults") -> str:
+    name = section.class_name or default
+    if name != "defaults" and name not in file.classes:
+        raise MisconfiguredError(("class",), f'no class "{name}"; {suggest(name, file.classes)}')
+    return name
+
+
+def budgeted_tool(
+    file: AgentFile,
+    name: str,
+    kind: Kind,
+    section: ToolSection,
+    folder: Path,
+    default_class: str = "defaults",
+    *beneath: BudgetSection,
+) -> Tool:
+    """All of a tool that does not depend on what it executes. `beneath` stands between its class and its own keys."""
+    class_name = class_of(file, section, default_class)
+    settings = settings_of(file, class_name, *beneath, section)
+    shared = settings_of(file, class_name).get("max_concurrent")
+    slots = (
+        {f"tool {name}": section.max_concurrent}
+        if section.max_concurrent
+        else {f"class {class_name}": shared}
+        if shared
+        else {}
+    )
+    spec = ToolSpec(
+        name,
+        policy_of(settings, class_name),
+        kind,
+        section.description or "",
+        hidden=section.hidden,
+        fallback=section.fallback,
+        reset=section.reset,
+        gate=gate_of(settings, name),
+        queues=bool(slots),
+    )
+    rules = tuple(Rule(r.failure, r.output, tuple(r.exit_code), tuple(r.status), r.exception) for r in section.classify)
+    return Tool(spec, section, folder, rules, inline=settings.get("isolation") == "inline", slots=slots)
+
+
+def build_tool(
+    file: AgentFile, name: str, kind: Kind, section: ToolSection, folder: Path, function: Function | None
+) -> Tool:
+    builtin = BUILTINS[section.builtin] if section.builtin else None
+    default_class = builtin.keys.get("class", "defaults") if builtin else "sub_agent" if kind == "agent" else "defaults"
+    tool = budgeted_tool(file, name, kind, section, folder, default_class)
+    if section.parameters and kind not in ("command", "http"):
+        raise MisconfiguredError(("parameters",), f"a {kind} tool has parameters of its own; remove these")
+    if section.isolation == "inline" and kind != "python":
+        raise MisconfiguredError(("isolation",), "only a Python tool can run inline; remove this")
+    if function:
+        with under("python"):
+            signature = Signature(function)
+            description, schema = signature.describe()
+        spec = replace(
+            tool.spec,
+            description=section.description or description,
+            schema=schema,
+            takes_context=bool(signature.context),
+        )
+        return replace(tool, spec=spec, function=function)
+    if builtin:
+        limit = section.max_timeout_ms if builtin.name == "bash" else None
+        schema = _object_schema({**builtin.parameters})
+        return replace(
+            tool,
+            spec=replace(
+                tool.spec, description=section.description or builtin.description, schema=schema, max_timeout_ms=limit
+            ),
+        )
+    _check_templates(section)
+    return replace(
+        tool, spec=replace(tool.spec, schema=_object_schema(_TASK if kind == "agent" else section.parameters))
+    )
+
+
+def _check_templates(section: ToolSection) -> None:
+    for name, schema in section.parameters.items():
+        with under("parameters", name):
+            if not TOOL_NAME.fullmatch(name) or name in section.secrets:
+                raise ValueError("use up to 64 letters, digits, _ and -, and not the name of a secret")
+            check_schema(schema or {})
+    if section.command:
+        with under("command"):
+            check_argv(section.command, section.parameters)
+    if section.http:
+        with under("http", "url"):
+            check_url(section.http.url, section.parameters)
+
+
+def check_schema(schema: Json) -> None:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        where = ".".join(map(str, error.path))
+        raise ValueError(
+            f"not a JSON Schema at {where}: {error.message}; write, for example, {{type: string}}"
+        ) from None
+
+
+def _object_schema(parameters: dict[str, Json | None]) -> Json:
+    properties: dict[str, Json] = {name: schema or {"type": "string"} for name, schema in parameters.items()}
+    required = [name for name, schema in properties.items() if "default" not in schema]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
