@@ -1,0 +1,1 @@
+"""Reading runs back from Temporal's events."""

@@ -1,0 +1,55 @@
+"""Reading a run from the server, across continue-as-new and resumption."""
+
+from collections.abc import AsyncIterator
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..core.errors import TimewardError
+from .events import Facts
+from .record import Record
+
+
+class NotFoundError(TimewardError):
+    pass
+
+
+async def histories(
+    client: Client, run: str, execution: str | None = None
+) -> AsyncIterator[tuple[Facts, list[HistoryEvent]]]:
+    """Each execution that the server still keeps, newest first."""
+    newest = True
+    while True:
+        try:
+            history = await client.get_workflow_handle(run, run_id=execution).fetch_history()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            if newest:
+                raise NotFoundError(
+                    f'nothing has the ID "{run}"; `timeward runs` and `timeward dlq list` show what there is'
+                ) from None
+            return
+        facts = await Facts(client.data_converter.payload_codec, execution=execution or "").feed(history.events)
+        if not facts.start and not facts.letter:
+            raise TimewardError(
+                f'"{run}" is not a timeward run, or was not written with this machine\'s key; see docs/fleet.md'
+            )
+        yield facts, list(history.events)
+        origin = facts.start and facts.start.origin
+        if not origin or origin.step:
+            return
+        execution, newest = origin.execution, False
+
+
+async def read_run(
+    client: Client, run: str, execution: str | None = None, *, whole: bool = True, before_step: int | None = None
+) -> Record:
+    """Unless `whole`, it reads back only as far as the run's state and context need."""
+    executions: list[Facts] = []
+    async for facts, _ in histories(client, run, execution):
+        executions.append(facts)
+        if not whole and facts.opening:
+            break
+    return Record(executions[::-1], before_step)

@@ -1,0 +1,1 @@
+"""Deterministic orchestration: the loop, a call's attempts, a dead letter."""

@@ -1,0 +1,63 @@
+"""Values in Temporal payloads.
+
+They bypass the client's payload converter, which may be a user's own and by default sorts keys. Codecs still apply.
+"""
+
+from typing import TypeVar
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from ..core import wire
+
+T = TypeVar("T")
+PAGE_BYTES = 1_000_000
+PAGE_SIGNAL = "page"
+MEMO = "timeward"
+_PAGE = "timeward-page"
+
+
+def pack(value: object) -> RawValue:
+    return _json(wire.dump(value))
+
+
+def unpack(shape: type[T], payload: Payload) -> T:
+    """Raises `ValueError` for a payload that is not ours, or that the codec could not verify."""
+    return wire.load(shape, payload.data)
+
+
+def paginate(value: object, address: str) -> list[RawValue]:
+    """An activity's result in payloads that Temporal takes: it returns the last, and signals those before it."""
+    data = wire.dump(value)
+    if len(data) <= PAGE_BYTES:
+        return [_json(data)]
+    return [
+        RawValue(
+            Payload(
+                metadata={"encoding": b"binary/plain", _PAGE: f"{address} {number}".encode()},
+                data=data[at : at + PAGE_BYTES],
+            )
+        )
+        for number, at in enumerate(range(0, len(data), PAGE_BYTES))
+    ]
+
+
+def _json(data: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+class Pages:
+    """Puts together what `paginate` took apart."""
+
+    def __init__(self) -> None:
+        self._pages: dict[bytes, bytes] = {}
+
+    def add(self, page: Payload) -> None:
+        self._pages[page.metadata.get(_PAGE, b"")] = page.data
+
+    def result(self, shape: type[T], last: Payload) -> T:
+        if _PAGE not in last.metadata:
+            return unpack(shape, last)
+        address, _, count = last.metadata[_PAGE].rpartition(b" ")
+        earlier = [self._pages.pop(b"%s %d" % (address, number), b"") for number in range(int(count))]
+        return wire.load(shape, b"".join([*earlier, last.data]))
