@@ -1,0 +1,1 @@
+"""Tool kinds, each behind the `Runner` protocol."""

@@ -1,0 +1,1 @@
+"""Statistics, tuning and the HTML report, from receipts."""

@@ -1,0 +1,1 @@
+"""`Agent` and the handle of a run."""

@@ -1,0 +1,1 @@
+"""Wiring: the connection, the embedded server, telemetry and the worker."""
