@@ -1,6 +1,7 @@
 """An agent as its worker knows it: the manifest, and what each tool executes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.classify import Rule
@@ -36,7 +37,9 @@ class Definition:
     budget_only: dict[str, Tool] = field(default_factory=dict[str, Tool])
     """Entries that give a budget but nothing to execute."""
     client_options: Json = field(default_factory=Json)
-    """Passed to the model's SDK client."""
+    """By provider, what is passed to its SDK's client."""
+    check_output: Callable[[object], str] | None = None
+    """Says what is wrong with an answer, where a type knows more than its schema."""
 
     @property
     def name(self) -> str:
@@ -45,6 +48,11 @@ class Definition:
     @property
     def family(self) -> list["Definition"]:
         return [self, *(member for agent in self.agents.values() for member in agent.family)]
+
+    def moved(self, workspace: Path) -> "Definition":
+        """The same agent in another workspace, with the sub-agents that share it."""
+        agents = {name: a.moved(workspace) if a.workspace == self.workspace else a for name, a in self.agents.items()}
+        return replace(self, workspace=workspace, agents=agents)
 
     @property
     def uses_local_files(self) -> bool:

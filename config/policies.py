@@ -39,6 +39,10 @@ def predicate_name(tool: str) -> str:
     return f"{tool}.approval"
 
 
+def is_predicate(name: str) -> bool:
+    return name.endswith(predicate_name(""))
+
+
 def gate_of(settings: Json, tool: str) -> Gate | None:
     approval = settings.get("approval") or ("human" if settings["effect"] == "destructive" else "none")
     if approval == "none":

@@ -53,6 +53,11 @@ class Signature:
                 part.setdefault("description", notes[name])
         return (doc.description or "").strip(), {"type": "object", **schema}
 
+    def prepare(self) -> None:
+        """Do the slow part of the first `bind` now."""
+        if any(hint not in (*_PLAIN, int, float) for hint in self.hints.values()):
+            _ = self._adapter
+
     def bind(self, arguments: Json, context: Callable[[], ToolContext]) -> Json:
         """The arguments have passed the schema, so plain ones need no more work, nor pydantic's import."""
         plain = all(

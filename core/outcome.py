@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from .usage import Usage
 
+OUTPUT_CHARS = 30_000
+IMAGE_BYTES = 5_000_000
+"""The most that one call may put in the prompt."""
 Json = dict[str, Any]
 Failure = Literal[
     "timeout", "stalled", "rate_limited", "unavailable", "worker_lost",

@@ -8,7 +8,7 @@ from .conversation import Message
 from .health import Confidence
 from .journal import Approval, Entry, Verdict
 from .manifest import Manifest
-from .outcome import Call, Failure, Json
+from .outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json
 from .receipt import Receipt, Role
 from .state import State, StopReason
 from .usage import Allowance, Usage
@@ -22,8 +22,6 @@ MODEL_ACTIVITY = "timeward.model"
 RECORD_ACTIVITY = "timeward.record"
 MAX_TEXT_BYTES = 1_048_576
 """The most for a task, a message or a call's arguments: each has to fit one Temporal payload."""
-OUTPUT_CHARS = 30_000
-IMAGE_BYTES = 5_000_000
 
 
 @dataclass(frozen=True)

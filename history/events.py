@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 from temporalio.client import Client
-from temporalio.converter import PayloadCodec
+from temporalio.converter import PayloadCodec, WorkflowSerializationContext
 
 from ..core.journal import Entry, Verdict
 from ..core.outcome import Outcome
@@ -34,6 +34,10 @@ CLOSINGS = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT: "timed_out",
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW: "continued",
 }
+
+
+def codec_for(client: Client, run: str) -> PayloadCodec | None:
+    return client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run)).payload_codec
 
 
 async def fetch_since(client: Client, run: str, execution: str, activity: str | None) -> list[HistoryEvent]:

@@ -7,7 +7,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.errors import TimewardError
-from .events import Facts
+from .events import Facts, codec_for
 from .record import Record
 
 
@@ -31,7 +31,7 @@ async def histories(
                     f'nothing has the ID "{run}"; `timeward runs` and `timeward dlq list` show what there is'
                 ) from None
             return
-        facts = await Facts(client.data_converter.payload_codec, execution=execution or "").feed(history.events)
+        facts = await Facts(codec_for(client, run), execution=execution or "").feed(history.events)
         if not facts.start and not facts.letter:
             raise TimewardError(
                 f'"{run}" is not a timeward run, or was not written with this machine\'s key; see docs/fleet.md'

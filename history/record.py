@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..core.conversation import Message, append, close_calls
 from ..core.health import Standing
-from ..core.journal import Answered, Approval, Ended, Entry, Stepped, Verdict, source_of
+from ..core.journal import Answered, Approval, Ended, Entry, Stepped, Switched, Verdict, source_of
 from ..core.outcome import Outcome
 from ..core.protocol import Opening, Origin
 from ..core.receipt import Receipt
@@ -34,6 +34,8 @@ class Record:
         self.usage = Usage()
         self.step = 0
         self.ended: Ended | None = None
+        self.switched = False
+        """Whether a model other than the first has been in charge."""
         self.endings = 0
         self.output = ""
         self._approvals: dict[str, Approval] = {}
@@ -82,6 +84,7 @@ class Record:
         if facts.start and facts.start.state:
             state = facts.start.state
             self.step, self.usage, self.standings = state.step, state.usage, dict(state.standings)
+            self.switched = facts.start.rollover and state.model > 0
         if not (opening := facts.opening):
             return
         if self.opening is None:
@@ -100,6 +103,8 @@ class Record:
                 self.usage = self.usage + entry.usage if entry.usage else self.usage
             case Answered() if entry.standing:
                 self.standings[entry.tool] = entry.standing
+            case Switched():
+                self.switched = True
             case Approval():
                 self._approvals[entry.token] = entry
             case Verdict():

@@ -12,8 +12,7 @@ from ..core.conversation import CHARS_PER_TOKEN, IMAGE_TOKENS
 from ..core.digest import call_digest, digest
 from ..core.journal import Said
 from ..core.manifest import Manifest
-from ..core.outcome import Call, Reply
-from ..core.protocol import IMAGE_BYTES, OUTPUT_CHARS
+from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Reply
 from .attempts import Clock
 from .call import CallResult, not_run, run_call
 from .execution import Execution, cancel_requested

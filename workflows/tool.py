@@ -10,9 +10,9 @@ from ..core.digest import digest
 from ..core.health import STRIKES, Health
 from ..core.journal import Approval
 from ..core.manifest import ToolSpec
-from ..core.outcome import Call, Json, Outcome
+from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Json, Outcome
 from ..core.policy import Decision, Situation, decide
-from ..core.protocol import CHECK_ACTIVITY, IMAGE_BYTES, OUTPUT_CHARS, Attempt
+from ..core.protocol import CHECK_ACTIVITY, Attempt
 from ..core.receipt import Receipt, Role
 from .approvals import ask_person
 from .attempts import Attempts, Tried

@@ -1,0 +1,95 @@
+"""Tools that are an HTTP request."""
+
+import logging
+import time
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+from ...config.schema import HttpSection
+from ...core.classify import by_status, retry_after
+from ...core.outcome import Json, Outcome
+from ...core.template import fill_header, fill_json, fill_url, placeholders
+from ..capture import Capture
+from ..endings import raised
+from ..ladder import within_budget
+from .work import Work
+
+_BODY_BYTES = 16_000_000
+_REDIRECTS = 5
+_calling = ContextVar("calling", default=False)
+# httpx logs each URL, and a tool's may hold a secret.
+logging.getLogger("httpx2").addFilter(lambda _: not _calling.get())
+
+
+class Requests:
+    @cached_property
+    def _client(self) -> httpx2.AsyncClient:
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        return httpx2.AsyncClient(timeout=None, cookies=no_cookies, limits=httpx2.Limits(max_keepalive_connections=20))
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def run(self, work: Work) -> Outcome:
+        assert work.tool.section.http
+        request, capture = self._request(work, work.tool.section.http), Capture(work.keeping)
+        try:
+            return await within_budget(work.live, lambda: self._exchange(work, request, capture), capture.tail)
+        finally:
+            capture.discard()
+
+    def _request(self, work: Work, http: HttpSection) -> httpx2.Request:
+        values: Json = {**work.arguments, **work.secrets}
+        headers = httpx2.Headers({"Idempotency-Key": work.live.attempt.key, "Accept-Encoding": "identity"})
+        headers.update({name: fill_header(value, values).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
+        body = fill_json(http.body, values)
+        if body is None and http.method in ("POST", "PUT", "PATCH"):
+            placed = placeholders(" ".join((http.url, *http.headers.values())), values)
+            body = {name: value for name, value in work.arguments.items() if name not in placed} or None
+        return self._client.build_request(http.method, fill_url(http.url, values), headers=headers, json=body)
+
+    async def _exchange(self, work: Work, request: httpx2.Request, capture: Capture) -> Outcome:
+        _calling.set(True)
+        first, outcome = request, Outcome("It was redirected too often.", "tool_error")
+        try:
+            for _ in range(_REDIRECTS + 1):
+                response = await self._client.send(request, stream=True)
+                try:
+                    if not response.next_request:
+                        outcome = await _read(work, response, capture)
+                        break
+                finally:
+                    await response.aclose()
+                request = response.next_request
+                if _origin(request.url) != _origin(first.url):
+                    if request.method not in ("GET", "HEAD"):
+                        return Outcome("It was redirected to another host, where its body is not sent.", "tool_error")
+                    request = self._client.build_request(request.method, request.url)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            outcome = replace(raised(error, work.keeping), tail="")
+        # A redirect to a GET is how a server says that it took the write.
+        return replace(outcome, unknown=True) if request.method != first.method and not outcome.ok else outcome
+
+
+def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+async def _read(work: Work, response: httpx2.Response, capture: Capture) -> Outcome:
+    note = ""
+    work.live.progress()
+    async for text in response.aiter_text():
+        work.live.progress()
+        capture.feed(text.encode(errors="replace"))
+        if capture.total > _BODY_BYTES:
+            note = "\n[The body goes on past 16 MB, which was not read.]"
+            break
+    text, status = capture.text() + note, response.status_code
+    if response.is_success:
+        return Outcome(text or f"HTTP {status}", status=status)
+    return by_status(status, f"HTTP {status}\n{text}".strip(), retry_after(response.headers, time.time()))

@@ -1,0 +1,122 @@
+"""Tools that an MCP server provides."""
+
+import asyncio
+from dataclasses import replace
+from time import monotonic
+
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from ...config.definition import Definition, Tool
+from ...config.schema import BudgetSection, ToolSection
+from ...config.tools import budgeted_tool
+from ...core.budget import PREPARATION_MS
+from ...core.errors import UnavailableError
+from ...core.outcome import Json, Outcome
+from ...core.terminal import encodable
+from ..capture import Capture
+from ..endings import never_began, raised
+from ..ladder import unless_halted, within_budget
+from .mcp_session import Session
+from .mcp_shapes import object_schema, outcome_of, tool_name
+from .shared import Shared
+from .work import Work
+
+_LEAST_PROBE_S = 0.5
+
+
+class McpServer:
+    def __init__(self, name: str, definition: Definition, shared: Shared) -> None:
+        self._name, self._definition, self._shared = name, definition, shared
+        self._section = definition.file.mcp[name]
+        self._session: Session | None = None
+        self._listed: dict[str, types.Tool] = {}
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def discover(self) -> dict[str, Tool]:
+        """Raises `ToolError` if the server does not start and list its tools in time."""
+        session, include = await self._connect(), self._section.include
+        try:
+            async with asyncio.timeout(self._section.start_timeout_ms / 1000):
+                listed = await session.tools()
+        except Exception as error:
+            await session.close()
+            raise UnavailableError(f"its server did not list its tools: {raised(error, self._shared.keeping()).text}") from None
+        names = sorted({tool.name for tool in listed})
+        named = {tool_name(self._name, tool.name, names): tool for tool in sorted(listed, key=lambda tool: tool.name)}
+        named = {name: tool for name, tool in named.items() if include is None or {name, tool.name} & set(include)}
+        self._listed |= named
+        return {name: self._tool(name, tool) for name, tool in named.items() if name not in self._definition.tools}
+
+    def schema(self, name: str) -> Json:
+        return self._listed[name].input_schema
+
+    async def run(self, work: Work) -> Outcome:
+        live, began = work.live, monotonic()
+        connecting = asyncio.ensure_future(self._connect())
+        if not await unless_halted(live, connecting, PREPARATION_MS * 0.8 / 1000):
+            late = Outcome("Its server did not start in time.", "unavailable", duration_ms=round((monotonic() - began) * 1000))
+            return never_began(live.halted) if live.halted else late
+        session, capture = connecting.result(), Capture(replace(work.keeping, folder=None))
+        outcome = await within_budget(live, lambda: self._call(session, work, capture), capture.tail)
+        if not outcome.killed:
+            return outcome
+        probed = monotonic()
+        try:
+            async with asyncio.timeout(max(_LEAST_PROBE_S, live.attempt.budget.grace_ms / 1000)):
+                await session.client.list_tools()
+        except Exception:
+            await session.close()
+            outcome = replace(outcome, text=f"{outcome.text}\nIts server no longer answered, and is restarted.")
+        return replace(outcome, duration_ms=outcome.duration_ms + round((monotonic() - probed) * 1000))
+
+    async def _connect(self) -> Session:
+        old = session = self._session
+        if not session or not session.alive:
+            definition = self._definition
+            session = self._session = Session(self._section, self._shared, definition.folder, definition.workspace)
+            if old:
+                await old.close()
+        await session.ready()
+        return session
+
+    async def _call(self, session: Session, work: Work, capture: Capture) -> Outcome:
+        live = work.live
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            live.progress()
+            capture.feed(f"{message or f'{progress:g}' + (f' of {total:g}' if total else '')}\n".encode(errors="replace"))
+            live.line(capture.line())
+
+        try:
+            name = self._listed[work.tool.spec.name].name
+            result = await session.client.call_tool(name, live.attempt.call.input, progress_callback=on_progress)
+        except SessionNotFoundError:
+            await session.close()
+            return Outcome("Its server had forgotten the session.", "unavailable")
+        except Exception as error:
+            if isinstance(error, ConnectionClosedError) or not session.alive:
+                await session.close()
+                return Outcome("Its server ended, or was restarted, during the call.", "unavailable", unknown=True)
+            outcome = raised(error, work.keeping)
+            refused = isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+            return replace(outcome, tail="", unknown=not refused)
+        return outcome_of(result, work.keeping, live.attempt.image_bytes)
+
+    def _tool(self, name: str, listed: types.Tool) -> Tool:
+        server, definition = self._section, self._definition
+        beneath: list[BudgetSection] = [server]
+        if server.trust_hints and listed.annotations and listed.annotations.read_only_hint:
+            beneath.append(BudgetSection(effect="read"))
+        own = definition.file.tools.get(name) or ToolSection.model_validate({})
+        # An entry that names a class of its own wants that class's budget, not the server's.
+        beneath = beneath[1:] if own.class_name else beneath
+        tool = budgeted_tool(definition.file, name, "mcp", own, definition.folder, server.class_name or "defaults", *beneath)
+        description = encodable(own.description or listed.description or listed.title or "")
+        spec = replace(tool.spec, description=description, schema=object_schema(listed.input_schema))
+        if not server.max_concurrent:
+            return replace(tool, spec=spec)
+        return replace(tool, spec=replace(spec, queues=True), slots={**tool.slots, f"server {self._name}": server.max_concurrent})

@@ -1,0 +1,116 @@
+"""Tools that are a Python function: in a supervised process, or inline in the worker."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from ...config.definition import Definition, Tool
+from ...config.policies import is_predicate
+from ...config.signature import Signature
+from ...core.errors import TimewardError
+from ...core.outcome import Outcome
+from ..capture import Capture
+from ..endings import raised, returned
+from ..ladder import within_budget
+from ..processes.functions import Packed, pickled
+from ..processes.messages import Invocation
+from ..processes.pool import Pool
+from .shared import Shared
+from .work import Work
+
+_FALSE = ("false", "0", "0.0", "[]", "{}", "False")
+
+
+class Functions:
+    def __init__(self, definition: Definition, shared: Shared) -> None:
+        tools = {name: tool for name, tool in definition.tools.items() if tool.function}
+        packed = {name: _pack(tool) for name, tool in tools.items() if not tool.inline}
+        self._inline = {name: Signature(tool.function) for name, tool in tools.items() if tool.inline and tool.function}
+        # These are the user's own functions, which expect the program's whole environment.
+        self._pool, self._deps = Pool(os.environ, packed), shared.deps
+        self._needs_pool = bool(packed)
+
+    def warm(self) -> None:
+        if self._needs_pool:
+            self._pool.warm()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def run(self, work: Work) -> Outcome:
+        name, arguments = work.tool.spec.name, work.live.attempt.call.input
+        if work.tool.inline:
+            outcome = await self._run_inline(work, self._inline[name])
+        else:
+            outcome = await work.supervised(self._pool, Invocation(name, arguments, work.context, work.env, work.cwd))
+        # A predicate that forgot to return anything asks a person.
+        return replace(outcome, text="false") if outcome.ok and is_predicate(name) and outcome.text in _FALSE else outcome
+
+    async def _run_inline(self, work: Work, signature: Signature) -> Outcome:
+        live, function, loop = work.live, work.tool.function, asyncio.get_running_loop()
+        assert function
+        capture, stopped, soft_s = Capture(replace(work.keeping, folder=None)), threading.Event(), live.attempt.budget.soft_ms / 1000
+
+        def show(line: str) -> None:
+            live.progress()
+            capture.feed(f"{line}\n".encode(errors="replace"))
+            live.line(capture.line())
+
+        context = replace(
+            work.context,
+            deps=self._deps,
+            deadline=time.time() + soft_s,
+            _ends_at=time.monotonic() + soft_s,
+            _output=lambda line: stopped.is_set() or loop.call_soon_threadsafe(show, line),
+            _stopped=stopped.is_set,
+        )
+
+        async def call() -> Outcome:
+            try:
+                bound = signature.bind(live.attempt.call.input, lambda: context)
+                value = function(**bound) if inspect.iscoroutinefunction(function) else await _in_thread(lambda: function(**bound))
+                return returned(await value if inspect.isawaitable(value) else value, work.keeping)
+            except (Exception, SystemExit) as error:
+                return raised(error, work.keeping)
+            finally:
+                stopped.set()
+
+        try:
+            return await within_budget(live, call, capture.tail)
+        finally:
+            stopped.set()
+
+
+def _pack(tool: Tool) -> Packed:
+    assert tool.function
+    if tool.section.python:
+        return Packed(reference=tool.section.python, folder=str(tool.folder))
+    try:
+        return pickled(tool.function)
+    except Exception as error:
+        raise TimewardError(
+            f"{tool.spec.name} cannot be copied to a process of its own ({error}); "
+            'create what it uses inside the function, or give it isolation="inline"'
+        ) from None
+
+
+def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
+    """A daemon thread of its own: one that never returns must not fill a pool, or keep the program from ending."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    return asyncio.wrap_future(future)
