@@ -38,10 +38,11 @@ def load_file(path: Path, workspace: Path | None = None, chain: Sequence[Path] =
 def load_code(document: Json, code: Code, path: Path | None = None, workspace: Path | None = None) -> Definition:
     """An agent made in Python, over a file if there is one. That file's word on a tool beats the decorator's."""
     here = Path.cwd()
-    extends = [str(path.resolve())] if path else []
+    more = document.get("extends", [])
+    extends = [*([more] if isinstance(more, str) else map(str, more)), *([str(path.resolve())] if path else [])]
     if path:
         read_file(path)
-    *earlier, last = layers_of(Source("Agent()", here, {"extends": extends, **document}))
+    *earlier, last = layers_of(Source("Agent()", here, {**document, "extends": extends}))
     shipped, decorators = layers_of(Source("@tool", here, {"tools": code.entries}))
     layers = [shipped, decorators, *earlier[1:], last]
     return _define(layers, code, path and path.resolve(), workspace or here, [path.resolve()] if path else [])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from .journal import Approval, Compacted, Ended, Verdict
 from .protocol import Attempt, Request
@@ -24,7 +24,7 @@ class Event:
     | `receipt` | an attempt ended, and what follows is decided | `receipt` |
     | `approval`, `verdict` | a call waits for a person; the wait is over | `approval`, `verdict` |
     | `notice` | anything else worth a line | `text` |
-    | `end` | the run ended | `ended` |
+    | `end` | the run ended; as the last event of `Agent.stream`, it has the `RunResult` | `ended`, `result` |
     """
 
     type: Literal[
@@ -37,6 +37,7 @@ class Event:
     approval: Approval | None = None
     verdict: Verdict | None = None
     ended: Ended | None = None
+    result: Any = None
 
 
 def events_of(run: str, request: Request) -> Iterator[Event]:

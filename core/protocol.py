@@ -113,7 +113,6 @@ class Start:
     inbox: tuple[Send, ...] = ()
     settled: tuple[Settlement, ...] = ()
     caller: Caller | None = None
-    chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -229,7 +228,10 @@ class Request:
     entries: tuple[Entry, ...] = ()
     trace: str = ""
     """The trace ID and the run's span ID."""
-    chat: bool = False
+
+    @property
+    def activity(self) -> str:
+        return self.address.rpartition("/")[2]
 
 
 @dataclass(frozen=True)

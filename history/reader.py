@@ -1,9 +1,12 @@
 """Reading a run from the server, across continue-as-new and resumption."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.errors import TimewardError
@@ -11,8 +14,31 @@ from .events import Facts, codec_for
 from .record import Record
 
 
+_OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.UNKNOWN, RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED)
+
+
 class NotFoundError(TimewardError):
-    pass
+    def __init__(self, run: str) -> None:
+        super().__init__(f'nothing has the ID "{run}"; `timeward runs` and `timeward dlq list` show what there is')
+
+
+async def ride_out(error: RPCError, run: str) -> None:
+    """For those who wait on a run: pauses if the server is out of reach, and raises any other error."""
+    if error.status == RPCStatusCode.NOT_FOUND:
+        raise NotFoundError(run) from None
+    if error.status not in _OUTAGE:
+        raise error
+    await asyncio.sleep(1)
+
+
+async def until_closed(client: Client, run: str) -> None:
+    while True:
+        try:
+            with suppress(WorkflowFailureError):
+                await client.get_workflow_handle(run, result_type=RawValue).result()
+            return
+        except RPCError as error:
+            await ride_out(error, run)
 
 
 async def histories(
@@ -27,9 +53,7 @@ async def histories(
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
             if newest:
-                raise NotFoundError(
-                    f'nothing has the ID "{run}"; `timeward runs` and `timeward dlq list` show what there is'
-                ) from None
+                raise NotFoundError(run) from None
             return
         facts = await Facts(codec_for(client, run), execution=execution or "").feed(history.events)
         if not facts.start and not facts.letter:

@@ -14,7 +14,7 @@ from .call import run_call
 from .execution import cancel_requested, to_the_end
 from .lifecycle import Run, Stop
 from .model import ask_model
-from .payloads import unpack
+from .payloads import workflow_input
 from .step import escalated, run_calls, step_clock
 from .tool import Share
 
@@ -28,7 +28,7 @@ class AgentWorkflow:
 
     @workflow.run
     async def run(self, start: RawValue) -> RawValue:
-        run = Run(unpack(Start, start.payload))
+        run = Run(workflow_input(Start, start))
         return run.close(await to_the_end(run.live(_loop)))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from temporalio import workflow
 
 with workflow.unsafe.imports_passed_through():
-    from ..core.protocol import RUN_WORKFLOW, Ending, Start
+    from ..core.protocol import RUN_WORKFLOW, Ending, Facets, Start
     from ..core.queues import agent_queue
-    from .payloads import pack, unpack
+    from .payloads import MEMO, pack, unpack
 
 from temporalio.common import RawValue
 
@@ -26,6 +26,7 @@ async def call_agent(agent: str, task: str, *, id: str | None = None, context: A
         task_queue=agent_queue(agent),
         task_timeout=timedelta(seconds=5),
         result_type=RawValue,
+        memo={MEMO: pack(Facets(agent))},
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
     return unpack(Ending, result.payload)

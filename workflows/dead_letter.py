@@ -16,7 +16,7 @@ from ..core.receipt import Receipt
 from ..core.state import State
 from .attempts import Clock
 from .execution import Execution, cancel_requested, now_ms, tell, to_the_end
-from .payloads import pack, unpack
+from .payloads import pack, workflow_input
 from .tool import ToolAttempts
 
 
@@ -29,7 +29,7 @@ class _RedriveAttempts(ToolAttempts):
 class DeadLetterWorkflow:
     @workflow.run
     async def run(self, letter: RawValue) -> RawValue:
-        settlement = await to_the_end(_settle(unpack(Letter, letter.payload)))
+        settlement = await to_the_end(_settle(workflow_input(Letter, letter)))
         if settlement is None:
             raise asyncio.CancelledError
         return pack(settlement)

@@ -75,7 +75,6 @@ class Execution:
         state: State,
         context: Any = None,
         caller: Caller | None = None,
-        chat: bool = False,
     ) -> None:
         self.id = workflow.info().workflow_id
         self.agent, self.state, self.context, self.caller = agent, state, context, caller
@@ -84,7 +83,6 @@ class Execution:
         self.tool_queue = caller and caller.tool_queue
         self.approvals: set[str] = set()
         """The tokens of the approvals that are pending, here or in a sub-agent."""
-        self._chat = chat
         self._pending: list[tuple[Entry, int]] = []
         self._offset = self._activities = 0
 
@@ -146,13 +144,13 @@ class Execution:
             with suppress(ValueError):
                 outcome = self.mailbox.pages.result(Outcome, handle.result().payload)
                 if outcome.address == request.address:
-                    return outcome, _activity_of(request)
+                    return outcome, request.activity
         except exceptions.ActivityError as error:
             match error.cause:
                 case exceptions.ApplicationError(details=[details]):
                     with suppress(ValueError):
                         if (outcome := wire.convert(Outcome, details)).address == request.address:
-                            return outcome, _activity_of(request)
+                            return outcome, request.activity
                 case exceptions.CancelledError():
                     return Outcome("It was cancelled before it began.", cancelled=True, started_at=began), None
                 case exceptions.TimeoutError(last_heartbeat_details=[details]):
@@ -189,7 +187,7 @@ class Execution:
         self._activities += 1
         address = address_of(workflow.info().original_execution_run_id, str(self._activities))
         trace = f"{self.state.trace}-{self.state.span}"
-        return Request(self.agent, address, work, self._offset - count, entries, trace, self._chat)
+        return Request(self.agent, address, work, self._offset - count, entries, trace)
 
     def _start(
         self,
@@ -204,7 +202,7 @@ class Execution:
         return workflow.start_activity(
             name,
             pack(request),
-            activity_id=_activity_of(request),
+            activity_id=request.activity,
             result_type=RawValue,
             task_queue=queue,
             start_to_close_timeout=timedelta(milliseconds=timeout_ms),
@@ -213,7 +211,3 @@ class Execution:
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary,
         )
-
-
-def _activity_of(request: Request) -> str:
-    return request.address.rpartition("/")[2]

@@ -36,7 +36,7 @@ class Run(Execution):
         if not start.rollover:
             state.span, state.started_at = digest(start.ticket, "span", length=16), now_ms()
             state.parent_span = start.caller.span if start.caller else ""
-        super().__init__(start.agent, state, start.context, start.caller, start.chat)
+        super().__init__(start.agent, state, start.context, start.caller)
         self.start = start
         self.mailbox.messages[:0] = start.inbox
         self.mailbox.settlements[:0] = start.settled

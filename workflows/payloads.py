@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from ..core import wire
 
@@ -24,6 +25,13 @@ def pack(value: object) -> RawValue:
 def unpack(shape: type[T], payload: Payload) -> T:
     """Raises `ValueError` for a payload that is not ours, or that the codec could not verify."""
     return wire.load(shape, payload.data)
+
+
+def workflow_input(shape: type[T], value: RawValue) -> T:
+    try:
+        return unpack(shape, value.payload)
+    except ValueError:
+        raise ApplicationError("the input is not timeward's, or was not written with this worker's key") from None
 
 
 def paginate(value: object, address: str) -> list[RawValue]:

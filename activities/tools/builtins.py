@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from temporalio import activity
-from temporalio.client import WorkflowFailureError, WorkflowHandle
-from temporalio.common import RawValue
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import Client
 
 from ...core.budget import Budget
-from ...core.errors import InvalidInputError
+from ...core.errors import InvalidInputError, TimewardError
 from ...core.outcome import Outcome
+from ...history.reader import until_closed
 from ..ladder import within_budget
 from ..processes.messages import Command, Invocation, Job, Page, Read, Stop
 from ..processes.pool import Supervisor
@@ -51,8 +50,6 @@ class Builtins:
         self._shared = shared
         self._jobs: dict[str, dict[str, _Background]] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
-        self.keeps_jobs = False
-        """In a chat, a job outlasts the turn that started it."""
 
     async def close(self) -> None:
         for watcher in self._watchers.values():
@@ -89,9 +86,8 @@ class Builtins:
             jobs[name] = _Background(await self._shared.pool.spawn(), Job(command, budget, work.keeping))
             return Outcome(f'Started {name}. Read its output with job="{name}", and add stop=true to end it.')
 
-        if run not in self._watchers and not self.keeps_jobs:
-            handle = activity.client().get_workflow_handle(run, result_type=RawValue)
-            self._watchers[run] = asyncio.create_task(self._end_with(handle))
+        if run not in self._watchers and not self._shared.keeps_jobs:
+            self._watchers[run] = asyncio.create_task(self._end_with(activity.client(), run))
         return await within_budget(work.live, start)
 
     async def _visit(self, work: Work, name: str, stop: bool) -> Outcome:
@@ -105,16 +101,9 @@ class Builtins:
 
         return await within_budget(work.live, visit)
 
-    async def _end_with(self, run: WorkflowHandle[object, object]) -> None:
+    async def _end_with(self, client: Client, run: str) -> None:
         """The run may end on another worker, or be terminated."""
-        with suppress(WorkflowFailureError):
-            while True:
-                try:
-                    await run.result()
-                    break
-                except RPCError as error:
-                    if error.status == RPCStatusCode.NOT_FOUND:
-                        break
-                    await asyncio.sleep(1)
-        del self._watchers[run.id]
-        await self.end_jobs(run.id)
+        with suppress(TimewardError):
+            await until_closed(client, run)
+        del self._watchers[run]
+        await self.end_jobs(run)

@@ -32,8 +32,10 @@ class DeniedError(ToolError):
 
 
 class Shared:
-    def __init__(self, home: Path, secret_names: Collection[str], deps: object) -> None:
+    def __init__(self, home: Path, secret_names: Collection[str], deps: object, keeps_jobs: bool) -> None:
         self._home, self.deps = home, deps
+        self.keeps_jobs = keeps_jobs
+        """In a chat, a background job outlasts the turn that started it."""
         hidden = {name: value for name, value in os.environ.items() if is_secret_name(name) or name in secret_names}
         self.env = {**{name: value for name, value in os.environ.items() if name not in hidden}, **_NOBODY_TO_ASK}
         """What commands inherit."""
