@@ -85,10 +85,16 @@ class Agent(Generic[Output]):
         return SubAgent(self.definition, keys)
 
     async def run(
-        self, task: str, *, id: str | None = None, context: Any = None, deps: Any = None, on_event: Publish | None = None
+        self,
+        task: str,
+        *,
+        id: str | None = None,
+        context: Any = None,
+        deps: Any = None,
+        on_event: Publish | None = None,
     ) -> RunResult[Output]:
         """Run to the end. A known `id` picks that run up, or gives its result. Cancelling this cancels the run."""
-        start = replace(new_start(self.name, context), task=checked_text(task, "task"))
+        start = new_start(self.name, context, task)
         run = checked_id(id, self.name)
         record = await taken((await self.driver.connect()).client, run, start) if id else None
         if not record:
@@ -105,36 +111,59 @@ class Agent(Generic[Output]):
         """`run`, as its events. The last one has the result. Closing the stream early cancels the run."""
         return stream_of(lambda publish: self.run(task, on_event=publish, **options))
 
-    async def resume(self, id: str, message: str | None = None, *, deps: Any = None, on_event: Publish | None = None) -> RunResult[Output]:
+    async def resume(
+        self, id: str, message: str | None = None, *, deps: Any = None, on_event: Publish | None = None
+    ) -> RunResult[Output]:
         """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message."""
         record = await read_run((await self.driver.connect()).client, id, whole=False)
         start_of(record)
         if record.running and message is not None:
             await self.get(id).send(message)
         if record.stop_reason != "end_turn" or message is not None:
-            await self.driver.resume(record, message if message is None else checked_text(message, "message"), on_event, deps)
+            await self.driver.resume(
+                record, message if message is None else checked_text(message, "message"), on_event, deps
+            )
         return await self.get(id).status()
 
     async def fork(
-        self, id: str, *, at: int, new_id: str | None = None, repeat_writes: bool = False, deps: Any = None, on_event: Publish | None = None
+        self,
+        id: str,
+        *,
+        at: int,
+        new_id: str | None = None,
+        repeat_writes: bool = False,
+        deps: Any = None,
+        on_event: Publish | None = None,
     ) -> RunResult[Output]:
         """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
         record = await read_run((await self.driver.connect()).client, id)
         start, run = fork_start(record, at, self.name), checked_id(new_id, self.name)
         if (writes := writes_from(record, at)) and not repeat_writes:
             made = ", ".join(dict.fromkeys(f"{write.tool} in step {write.step}" for write in writes))
-            raise TimewardError(f"{id} made writes that a fork may repeat ({made}); pass repeat_writes=True to go ahead")
+            raise TimewardError(
+                f"{id} made writes that a fork may repeat ({made}); pass repeat_writes=True to go ahead"
+            )
         await self.driver.begin(run, start, on_event, deps, record.task)
         return await self.get(run).status()
 
     async def exec(
-        self, tool: str, input: Json | None = None, *, id: str | None = None, context: Any = None, deps: Any = None, on_event: Publish | None = None
+        self,
+        tool: str,
+        input: Json | None = None,
+        *,
+        id: str | None = None,
+        context: Any = None,
+        deps: Any = None,
+        on_event: Publish | None = None,
     ) -> RunResult[str]:
         """One tool through its approval, budget, retries and fallback, with no model."""
         definition = self.definition
         if tool not in definition.tools and tool.partition("__")[0] not in definition.file.mcp:
             raise TimewardError(f'{self.name} has no tool "{tool}" to run; {suggest(tool, definition.tools)}')
-        start, run = replace(new_start(self.name, context), call=Call("exec", tool, storable(input or {}))), checked_id(id, self.name)
+        start, run = (
+            replace(new_start(self.name, context), call=Call("exec", tool, storable(input or {}))),
+            checked_id(id, self.name),
+        )
         await self.driver.begin(run, start, on_event, deps, tool)
         return await RunHandle[str](run, self.driver.connect).status()
 
@@ -144,7 +173,7 @@ class Agent(Generic[Output]):
 
     async def start(self, task: str, *, id: str | None = None, context: Any = None) -> RunHandle[Output]:
         """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
-        start = replace(new_start(self.name, context), task=checked_text(task, "task"))
+        start = new_start(self.name, context, task)
         run = checked_id(id, self.name)
         await start_run((await self.driver.connect()).client, run, start)
         return self.get(run)

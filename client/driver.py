@@ -9,6 +9,7 @@ from typing import Any
 
 from temporalio.client import Client
 
+from ..activities.live import Live
 from ..config.definition import Definition
 from ..config.home import home
 from ..core.errors import TimewardError
@@ -51,7 +52,12 @@ class Driver:
 
     @asynccontextmanager
     async def runtime(
-        self, deps: object = None, definition: Definition | None = None, *, models: bool = True, keeps_jobs: bool = False
+        self,
+        deps: object = None,
+        definition: Definition | None = None,
+        *,
+        models: bool = True,
+        keeps_jobs: bool = False,
     ) -> AsyncGenerator[_Lent]:
         """Runs that overlap share warm processes, connections and `max_concurrent` slots."""
         definition = definition or self.definition
@@ -72,21 +78,28 @@ class Driver:
     @asynccontextmanager
     async def standing(self, deps: object = None) -> AsyncGenerator[None]:
         name = self.definition.name
-        async with self.runtime(deps) as lent, serve(await self.connect(), lent.runtime, [agent_queue(name), dead_letter_queue(name, None)]):
+        async with (
+            self.runtime(deps) as lent,
+            serve(await self.connect(), lent.runtime, [agent_queue(name), dead_letter_queue(name, None)]),
+        ):
             lent.standing = True
             try:
                 yield
             finally:
                 lent.standing = False
 
-    async def begin(self, run: str, start: Start, publish: Publish | None, deps: object = None, title: str = "") -> None:
+    async def begin(
+        self, run: str, start: Start, publish: Publish | None, deps: object = None, title: str = ""
+    ) -> None:
         await self._launch(self.definition, run, start, title, publish, deps)
 
     async def resume(self, record: Record, message: str | None, publish: Publish | None, deps: object = None) -> None:
         """Pick a run up where its worker left it, or continue one that stopped."""
         connection, queue = await self.connect(), record.last.queue
         if record.agent[0] != self.definition.name:
-            raise TimewardError(f'{record.id} is a run of the agent "{record.agent[0]}", not of "{self.definition.name}"')
+            raise TimewardError(
+                f'{record.id} is a run of the agent "{record.agent[0]}", not of "{self.definition.name}"'
+            )
         place = recall(connection.home, (record.opening and record.opening.tool_queue) or queue)
         if place and not place.workspace.is_dir():
             raise TimewardError(f"{record.id} began in {place.workspace}, which is gone; create that folder again")
@@ -95,39 +108,66 @@ class Driver:
         if not place_of(queue) and await connection.has_worker(queue):
             if start:
                 await launch(connection.client, record.id, start, queue, record.task)
-            return await self._await_others(connection, record.id, publish)
+            return await await_others(connection, record.id, publish, self._standing())
         if start:
             return await self._launch(definition, record.id, start, record.task, publish, deps)
         async with self.runtime(deps, definition, models=not start_of(record).call) as lent:
             await _attend(connection, lent.runtime, record.id, queue, publish)
         return None
 
-    async def _launch(self, definition: Definition, run: str, start: Start, title: str, publish: Publish | None, deps: object) -> None:
+    async def _launch(
+        self, definition: Definition, run: str, start: Start, title: str, publish: Publish | None, deps: object
+    ) -> None:
         standing = self._standing()
         if standing and deps in (None, standing.shared.deps) and definition.workspace == standing.definition.workspace:
             connection = await self.connect()
             if await launch(connection.client, run, start, agent_queue(definition.name), title):
-                return await self._await_others(connection, run, publish)
+                return await await_others(connection, run, publish, standing)
         else:
             called = start.call and definition.tools.get(start.call.name)
-            async with self.runtime(deps, definition, models=not start.call or bool(called and called.spec.kind == "agent")) as lent:
-                connection, queue = await self.connect(), run_queue(definition.name, place_id(definition), start.ticket[:12])
-                if await _attend(connection, lent.runtime, run, queue, publish, lambda: launch(connection.client, run, start, queue, title)):
+            async with self.runtime(
+                deps, definition, models=not start.call or bool(called and called.spec.kind == "agent")
+            ) as lent:
+                connection, queue = (
+                    await self.connect(),
+                    run_queue(definition.name, place_id(definition), start.ticket[:12]),
+                )
+                if await _attend(
+                    connection,
+                    lent.runtime,
+                    run,
+                    queue,
+                    publish,
+                    lambda: launch(connection.client, run, start, queue, title),
+                ):
                     return None
         # Another process took the ID first.
-        record = await (read_run(connection.client, run, whole=False) if start.origin else taken(connection.client, run, start))
+        record = await (
+            read_run(connection.client, run, whole=False) if start.origin else taken(connection.client, run, start)
+        )
         if start.origin and (start.origin.step or start.task):
             raise TimewardError(f'the ID "{run}" is in use by another run or process')
         return await self.resume(record, None, publish, deps) if record and record.running else None
+
+    @property
+    def lives(self) -> list[Live]:
+        """The attempts that run in this process now."""
+        return [live for lent in list(self._lent.values()) for live in list(lent.runtime.lives.values())]
 
     def _standing(self) -> Runtime | None:
         loop = asyncio.get_running_loop()
         return next((lent.runtime for key, lent in self._lent.items() if key[0] is loop and lent.standing), None)
 
-    async def _await_others(self, connection: Connection, run: str, publish: Publish | None) -> None:
-        standing = self._standing()
-        async with _cancelling(connection, run):
-            await (follow(connection.client, run, publish, standing and standing.peek) if publish else until_closed(connection.client, run))
+
+async def await_others(
+    connection: Connection, run: str, publish: Publish | None, standing: Runtime | None = None
+) -> None:
+    """For a run that standing workers serve, one of which may be in this process."""
+    async with _cancelling(connection, run):
+        if publish:
+            publish(Event("start", run))
+            await follow(connection.client, run, publish, standing and standing.peek)
+        await until_closed(connection.client, run)
 
 
 async def _attend(
@@ -147,6 +187,7 @@ async def _attend(
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(serve(connection, runtime, [queue], own))
         await stack.enter_async_context(_cancelling(connection, run))
+        own(Event("start", run))
         if begin and not await begin():
             return False
         closed = asyncio.ensure_future(until_closed(connection.client, run))

@@ -30,7 +30,10 @@ class RunHandle(Generic[Output]):
     """A run, from any process. Everything here works while the run has no worker, and takes effect once it has one."""
 
     def __init__(
-        self, id: str, connect: Callable[[], Awaitable[Connection]] = connect, parse: Callable[[Any], Output] | None = None
+        self,
+        id: str,
+        connect: Callable[[], Awaitable[Connection]] = connect,
+        parse: Callable[[Any], Output] | None = None,
     ) -> None:
         self.id, self._connect, self._parse = id, connect, parse
 

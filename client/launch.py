@@ -48,15 +48,17 @@ def checked_id(run: str | None, agent: str) -> str:
     return run
 
 
-def new_start(agent: str, context: object = None) -> Start:
+def new_start(agent: str, context: object = None, task: str | None = None) -> Start:
     try:
         spelled = to_json(context)
         context = storable(json.loads(spelled))
     except ValueError as error:
-        raise TimewardError(f"context is stored with the run, so it must be JSON ({error}); pass live objects as deps") from None
+        raise TimewardError(
+            f"context is stored with the run, so it must be JSON ({error}); pass live objects as deps"
+        ) from None
     if len(spelled) > _CONTEXT_BYTES:
         raise TimewardError("context is over the limit of 100 KB; pass an ID that tools can look up")
-    return Start((agent,), uuid4().hex, context=context)
+    return Start((agent,), uuid4().hex, "" if task is None else checked_text(task, "task"), context)
 
 
 async def launch(client: Client, run: str, start: Start, queue: str, title: str = "") -> bool:
@@ -71,7 +73,9 @@ async def launch(client: Client, run: str, start: Start, queue: str, title: str 
             id=run,
             task_queue=queue,
             task_timeout=TASK_TIMEOUT,
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE if continues else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+            if continues
+            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
             memo={MEMO: pack(Facets("/".join(start.agent), one_line(title or start.task, TASK_CHARS)))},
         )
     except WorkflowAlreadyStartedError:
@@ -117,11 +121,15 @@ async def continuation(client: Client, record: Record, message: str | None) -> S
             del state.letters[entry]
             continue
         if letter.running and escalated:
-            raise TimewardError(f"{record.id} waits for an operator; first run `timeward dlq redrive {entry}`, or `dlq discard`")
+            raise TimewardError(
+                f"{record.id} waits for an operator; first run `timeward dlq redrive {entry}`, or `dlq discard`"
+            )
         if not letter.running and letter.last.letter:
             settled.append(letter.last.settlement or Settlement(entry, letter.last.letter.call, False, ""))
     # A run that never got as far as its first activity has recorded nothing, not even its task.
-    task = "\n\n".join(filter(None, ("" if record.last.entries else last.task, message and checked_text(message, "message"))))
+    task = "\n\n".join(
+        filter(None, ("" if record.last.entries else last.task, message and checked_text(message, "message")))
+    )
     ends_with_reply = record.transcript.context and record.transcript.context[-1]["role"] == "assistant"
     return Start(
         last.agent,
@@ -138,7 +146,9 @@ def _state_from(record: Record, last: Start) -> State:
     """For a run that was terminated from outside, and so recorded no ending."""
     state = deepcopy(last.state) or State(digest(last.ticket))
     filed = {r.dead_letter: r.decision == "escalate" for r in record.receipts if r.dead_letter}
-    return replace(state, step=record.step, usage=record.usage, standings=record.standings, letters=state.letters | filed)
+    return replace(
+        state, step=record.step, usage=record.usage, standings=record.standings, letters=state.letters | filed
+    )
 
 
 def fork_start(record: Record, step: int, agent: str) -> Start:

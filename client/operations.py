@@ -1,27 +1,30 @@
 """What an operator does with only an ID. Where that needs a worker and none listens, a temporary one is started."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import os
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from temporalio.client import WorkflowHistory
+
 from ..config.load import load_file
 from ..core.errors import TimewardError
-from ..core.journal import Ended
-from ..core.outcome import Json
-from ..core.protocol import Discard, Redrive, Request
 from ..core.queues import place_of
-from ..core.typed import storable
-from ..history.events import Facts, codec_for
-from ..history.listing import DeadLetter, dead_letter_of, letter_of
-from ..history.reader import read_run, until_closed
+from ..core.state import StopReason
+from ..history.export import read_export
+from ..history.reader import histories, read_run, until_closed
 from ..history.record import Record
-from ..worker.connection import Connection
-from ..worker.places import own_host_queue, recall
+from ..history.replay import Replay, replay
+from ..history.result import RunResult
+from ..worker.codec import data_converter
+from ..worker.connection import Connection, connect, sdk_runtime
+from ..worker.places import recall
 from ..worker.serve import serve
 from .agent import Agent
-from .handle import Publish, RunHandle, signal, whoami
+from .driver import await_others
+from .handle import Publish, RunHandle
+from .launch import continuation, launch, start_of
 
 _WIND_UP_S = 120
 
@@ -31,7 +34,11 @@ def agent_of(connection: Connection, record: Record, file: Path | None = None) -
     tool_queue = record.last.letter.tool_queue if record.last.letter else record.opening and record.opening.tool_queue
     place = recall(connection.home, tool_queue or record.last.queue)
     if not (file := file or (place and place.file)):
-        remedy = "its agent is defined in Python, so do this from that program" if place else "pass its agent file with --file"
+        remedy = (
+            "its agent is defined in Python, so do this from that program"
+            if place
+            else "pass its agent file with --file"
+        )
         raise TimewardError(f"{record.id} needs a worker, and this machine has no file for it; {remedy}")
     definition = load_file(file, place and place.workspace)
     return Agent.of(definition.moved(place.workspace) if place else definition)
@@ -45,81 +52,53 @@ async def lacks_worker(connection: Connection, record: Record) -> bool:
     return bool(tools_stuck) or not await connection.has_worker(record.last.queue)
 
 
-async def cancel(connection: Connection, run: str) -> bool:
-    """Gives whether the run has ended. One on a standing queue with no worker ends once it has one."""
+async def resume_run(
+    connection: Connection, run: str, message: str | None, file: Path | None, publish: Publish
+) -> RunResult[Any]:
+    """Needs no agent file for a run that is done, or that standing workers serve."""
+    record, handle = await read_run(connection.client, run, whole=False), RunHandle[Any](run, connection.itself)
+    start_of(record)
+    if record.stop_reason == "end_turn" and message is None:
+        return await handle.status()
+    if not file and not place_of(record.last.queue) and await connection.has_worker(record.last.queue):
+        if not record.running:
+            await launch(
+                connection.client,
+                run,
+                await continuation(connection.client, record, message),
+                record.last.queue,
+                record.task,
+            )
+        elif message is not None:
+            await handle.send(message)
+        await await_others(connection, run, publish)
+        return await handle.status()
+    return await agent_of(connection, record, file).resume(run, message, on_event=publish)
+
+
+async def replay_run(source: str, break_at: int | None) -> Replay:
+    """`source` is a file, which needs no server, or else an ID."""
+    if os.path.exists(source) or source.endswith(".json"):
+        return await replay(read_export(Path(source)), data_converter(accept_plain=True), sdk_runtime(), break_at)
+    client = (await connect()).client
+    found = [WorkflowHistory(source, events) async for _, events in histories(client, source)]
+    return await replay(found[::-1], client.data_converter, sdk_runtime(), break_at)
+
+
+async def cancel_run(connection: Connection, run: str) -> StopReason | None:
+    """Gives how the run ended. One on a standing queue with no worker ends only once it has one."""
     await RunHandle(run, connection.itself).cancel()
     record = await read_run(connection.client, run, whole=False)
     async with AsyncExitStack() as stack:
         if record.running and not await connection.has_worker(record.last.queue):
             if not place_of(record.last.queue):
-                return False
+                return None
             runtime = None
             with suppress(TimewardError):
-                runtime = (await stack.enter_async_context(agent_of(connection, record).driver.runtime(models=False))).runtime
+                runtime = (
+                    await stack.enter_async_context(agent_of(connection, record).driver.runtime(models=False))
+                ).runtime
             await stack.enter_async_context(serve(connection, runtime, [record.last.queue], winding_up=True))
         with suppress(TimeoutError):
             await asyncio.wait_for(until_closed(connection.client, run), _WIND_UP_S)
-            return True
-    return False
-
-
-class DeadLetters:
-    """Settles dead letters, with one temporary worker for each queue that lacks one."""
-
-    def __init__(self, connection: Connection, stack: AsyncExitStack, publish: Publish, source: Agent[Any] | Path | None) -> None:
-        self._connection, self._stack, self._publish, self._source = connection, stack, publish, source
-        self._served: set[str] = set()
-        self.deps: object = None
-
-    async def redrive(self, entry: str, input: Json | None = None, by: str | None = None) -> tuple[DeadLetter, str]:
-        """Gives the entry afterwards, which is still open if the tool failed again, and what the tool said."""
-        client, record = self._connection.client, await self._open(entry)
-        await self._serve(record, with_tools=True)
-        await signal(self._connection, entry, Redrive(record.endings, by or whoami(), storable(input)))
-        facts, endings = Facts(codec_for(client, entry)), list[Ended]()
-        async for event in client.get_workflow_handle(entry).fetch_history_events(wait_new_event=True):
-            if isinstance(request := await facts.take(event), Request):
-                endings += [ended for ended in request.entries if isinstance(ended, Ended)]
-            if len(endings) > record.endings and endings[-1].stop_reason != "end_turn" and not facts.open_activities:
-                break
-        record = await read_run(client, entry)
-        return dead_letter_of(record), record.output
-
-    async def discard(self, entry: str, note: str = "", by: str | None = None) -> DeadLetter:
-        await self._serve(await self._open(entry), with_tools=False)
-        await signal(self._connection, entry, Discard(by or whoami(), note[:10_000]))
-        await until_closed(self._connection.client, entry)
-        return dead_letter_of(await read_run(self._connection.client, entry))
-
-    async def _open(self, entry: str) -> Record:
-        record = await read_run(self._connection.client, entry)
-        if (status := dead_letter_of(record).status) != "open":
-            raise TimewardError(f"{entry} is already {status}")
-        return record
-
-    async def _serve(self, record: Record, with_tools: bool) -> None:
-        connection, queue, tool_queue = self._connection, record.last.queue, letter_of(record).tool_queue
-        if f"{queue} {tool_queue}" in self._served:
-            return
-        # The worker on a queue of one place is another command's, and leaves when that is done.
-        others = not place_of(queue) and await connection.has_worker(queue, activities=with_tools)
-        tools_elsewhere = not with_tools or not tool_queue or await connection.has_worker(tool_queue, activities=True)
-        if not (others and tools_elsewhere) and queue not in self._served:
-            runtime = None
-            if with_tools:
-                source = self._source
-                agent = source if isinstance(source, Agent) else agent_of(connection, record, source)
-                if not tools_elsewhere and own_host_queue(agent.definition) != tool_queue:
-                    raise TimewardError(f"{record.id} must run where its files are; start a worker for {tool_queue}")
-                runtime = (await self._stack.enter_async_context(agent.driver.runtime(self.deps, models=False))).runtime
-            await self._stack.enter_async_context(serve(connection, runtime, [queue], self._publish))
-            self._served.add(queue)
-        self._served.add(f"{queue} {tool_queue}")
-
-
-@asynccontextmanager
-async def dead_letters(
-    connection: Connection, source: Agent[Any] | Path | None = None, publish: Publish = lambda _: None
-) -> AsyncGenerator[DeadLetters]:
-    async with AsyncExitStack() as stack:
-        yield DeadLetters(connection, stack, publish, source)
+    return (await read_run(connection.client, run, whole=False)).stop_reason

@@ -7,9 +7,10 @@ from ..core.budget import resolve_budget
 from ..core.duration import format_duration
 from ..core.manifest import ToolSpec
 from ..core.mask import is_secret_name
-from ..core.outcome import Failure
+from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
 from .definition import Definition
+from .policies import is_predicate
 
 _UNKNOWN_OUTCOME = ("timeout", "stalled", "worker_lost")
 
@@ -20,6 +21,27 @@ def retried(policy: Policy) -> dict[Failure, int]:
         f: policy.retries(f) for f in DEFAULT_TREATMENTS if policy.repeatable or f not in _UNKNOWN_OUTCOME
     }
     return {failure: count for failure, count in counts.items() if count}
+
+
+def budgets(definition: Definition) -> dict[str, Json]:
+    """Each tool's budget while time is plentiful."""
+    found: dict[str, Json] = {}
+    for name, tool in {**definition.tools, **definition.budget_only}.items():
+        spec, policy, budget = tool.spec, tool.spec.policy, resolve_budget(tool.spec.policy.limits)
+        if not is_predicate(name):
+            found[name] = {
+                "soft_ms": budget.soft_ms,
+                "grace_ms": budget.grace_ms,
+                "hard_ms": budget.hard_ms,
+                "max_retries": policy.limits.max_retries,
+                "effect": policy.effect,
+                "class": policy.class_name,
+                "retried": retried(policy),
+                "approval": spec.gate and (spec.gate.tool if spec.gate.by == "tool" else spec.gate.by),
+                "reset": spec.reset,
+                "fallback": spec.fallback,
+            }
+    return found
 
 
 def withheld(definition: Definition) -> list[str]:

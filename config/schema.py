@@ -256,3 +256,15 @@ class AgentFile(Section):
     failures: dict[FailureName, FailureSection] = {}
     tools: dict[str, ToolSection] = {}
     mcp: dict[str, McpSection] = {}
+
+
+def json_schema() -> Json:
+    """For editors. As in a file, a section may be left empty."""
+    schema = AgentFile.model_json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        section["type"] = ["object", "null"]
+        for key in section["properties"].values():
+            key.pop("title", None)
+            if key.get("type") in ("object", "array"):
+                key["type"] = [key["type"], "null"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

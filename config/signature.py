@@ -61,7 +61,7 @@ class Signature:
     def bind(self, arguments: Json, context: Callable[[], ToolContext]) -> Json:
         """The arguments have passed the schema, so plain ones need no more work, nor pydantic's import."""
         plain = all(
-            self.hints.get(name) in _PLAIN or self.hints.get(name) is type(value) in (int, float)
+            self.hints.get(name, Any) in _PLAIN or self.hints.get(name) is type(value) in (int, float)
             for name, value in arguments.items()
         )
         defaults_are_plain = all(

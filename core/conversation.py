@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from .outcome import Json
 

@@ -15,6 +15,7 @@ class Event:
 
     | type | means | fields |
     |---|---|---|
+    | `start` | the run begins, or is picked up | |
     | `attempt` | a tool or model attempt begins | `attempt` |
     | `text` | more of the model's reply | `text`, `attempt` |
     | `retract` | the reply so far is void | `attempt` |
@@ -28,7 +29,18 @@ class Event:
     """
 
     type: Literal[
-        "attempt", "text", "retract", "reply", "output", "signal", "receipt", "approval", "verdict", "notice", "end"
+        "start",
+        "attempt",
+        "text",
+        "retract",
+        "reply",
+        "output",
+        "signal",
+        "receipt",
+        "approval",
+        "verdict",
+        "notice",
+        "end",
     ]
     run: str
     text: str = ""

@@ -22,7 +22,10 @@ _MAX_BYTES = 2_000_000_000
 
 async def export_run(client: Client, run: str) -> Json:
     """Payloads are decoded, so that the document opens without this machine's key."""
-    executions, codec = [execution async for execution in histories(client, run)][::-1], client.data_converter.payload_codec
+    executions, codec = (
+        [execution async for execution in histories(client, run)][::-1],
+        client.data_converter.payload_codec,
+    )
     documents: list[Json] = []
     for _, events in executions:
         if codec:
@@ -40,7 +43,9 @@ def read_export(path: Path) -> list[WorkflowHistory]:
             raise TimewardError(f"{path}: the file is over 2 GB; replay the run by its ID")
         document: Any = json.loads(path.read_bytes())
         if "events" not in document and (version := document["version"]) != VERSION:
-            raise TimewardError(f"{path}: export version {version!r:.20} is not one that this timeward reads; upgrade it")
+            raise TimewardError(
+                f"{path}: export version {version!r:.20} is not one that this timeward reads; upgrade it"
+            )
         found = [_history(one) for one in ([document] if "events" in document else document["histories"])]
     except OSError as error:
         raise TimewardError(f"{path}: {error.strerror}; {remedy}") from None

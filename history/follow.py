@@ -61,11 +61,15 @@ async def follow(client: Client, run: str, publish: Callable[[Event], None], pee
             facts, seen = Facts(codec_for(client, run)), 0
             while not facts.closed:
                 try:
-                    async for event in client.get_workflow_handle(run, run_id=execution).fetch_history_events(wait_new_event=True):
+                    async for event in client.get_workflow_handle(run, run_id=execution).fetch_history_events(
+                        wait_new_event=True
+                    ):
                         if event.event_id > seen:
                             seen, children = event.event_id, len(facts.children)
                             _tell(run, facts, await facts.take(event), running, publish)
-                            tasks += [asyncio.create_task(follow(client, c, publish, peek)) for c in facts.children[children:]]
+                            tasks += [
+                                asyncio.create_task(follow(client, c, publish, peek)) for c in facts.children[children:]
+                            ]
                 except RPCError as error:
                     await ride_out(error, run)
             if not (execution := facts.successor):
@@ -77,7 +81,13 @@ async def follow(client: Client, run: str, publish: Callable[[Event], None], pee
             task.cancel()
 
 
-def _tell(run: str, facts: Facts, taken: Request | Outcome | None, running: dict[str, _Shown], publish: Callable[[Event], None]) -> None:
+def _tell(
+    run: str,
+    facts: Facts,
+    taken: Request | Outcome | None,
+    running: dict[str, _Shown],
+    publish: Callable[[Event], None],
+) -> None:
     if isinstance(taken, Request):
         for event in events_of(run, taken):
             publish(event)

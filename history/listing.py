@@ -50,7 +50,10 @@ class Filter:
 
     def query(self, workflow: str, indexed: bool) -> str:
         """Narrows the search. `admits` has the last word, so a value that would need quoting is left to it."""
-        terms = [f"WorkflowType = '{workflow}'", "ExecutionStatus " + ("= 'Running'" if self.running else "!= 'ContinuedAsNew'")]
+        terms = [
+            f"WorkflowType = '{workflow}'",
+            "ExecutionStatus " + ("= 'Running'" if self.running else "!= 'ContinuedAsNew'"),
+        ]
         if self.since:
             since = self.since.astimezone(UTC).isoformat()
             terms.append(f"(CloseTime >= '{since}' OR ExecutionStatus = 'Running')")
@@ -64,13 +67,16 @@ class Filter:
 
     def admits(self, facets: Facets) -> bool:
         found = {name: getattr(facets, name) for name in self.facets}
-        return all(v in found[name] if isinstance(found[name], tuple) else v == found[name] for name, v in self.facets.items())
+        return all(
+            v in found[name] if isinstance(found[name], tuple) else v == found[name] for name, v in self.facets.items()
+        )
 
 
 @dataclass(frozen=True)
 class Listed:
     id: str
     time: str
+    queue: str
     facets: Facets
 
 
@@ -107,7 +113,9 @@ async def each(items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]
     return [result for results in await asyncio.gather(*map(one, items)) for result in results]
 
 
-async def list_runs(client: Client, wanted: Filter, indexed: bool = False, page_size: int = 1000) -> AsyncIterator[Listed]:
+async def list_runs(
+    client: Client, wanted: Filter, indexed: bool = False, page_size: int = 1000
+) -> AsyncIterator[Listed]:
     """Open runs first, then the most recently closed."""
     seen: set[str] = set()
     narrowed = (indexed and bool(wanted.facets)) or wanted.until
@@ -119,9 +127,13 @@ async def list_runs(client: Client, wanted: Filter, indexed: bool = False, page_
         if not facets or not wanted.admits(facets):
             continue
         # A narrowed search can find an ending that a resumed run has left behind.
-        if narrowed and execution.close_time and (await client.get_workflow_handle(execution.id).describe()).run_id != execution.run_id:
+        if (
+            narrowed
+            and execution.close_time
+            and (await client.get_workflow_handle(execution.id).describe()).run_id != execution.run_id
+        ):
             continue
-        yield Listed(execution.id, iso(round(execution.start_time.timestamp() * 1000)), facets)
+        yield Listed(execution.id, iso(round(execution.start_time.timestamp() * 1000)), execution.task_queue, facets)
 
 
 async def _facets(client: Client, execution: WorkflowExecution) -> Facets | None:
@@ -136,9 +148,23 @@ async def _facets(client: Client, execution: WorkflowExecution) -> Facets | None
     return replace(facets, stop_reason=reason, waiting_for_approval=facets.waiting_for_approval and not reason)
 
 
+async def list_receipts(client: Client, wanted: Filter) -> dict[str, list[Receipt]]:
+    """By run, those of attempts since the filter's time. What a fork took over from its original counts only there."""
+    since_ms = wanted.since.timestamp() * 1000 if wanted.since else 0
+
+    async def own(listed: Listed) -> tuple[str, list[Receipt]]:
+        record = await read_run(client, listed.id)
+        first = record.forked_from and record.forked_from.step
+        return listed.id, [r for r in record.receipts if r.started_at >= since_ms and r.step >= (first or 0)]
+
+    return dict(await each([listed async for listed in list_runs(client, wanted)], own))
+
+
 async def list_dead_letters(client: Client) -> list[DeadLetter]:
     query = Filter(running=True).query(DEAD_LETTER_WORKFLOW, False)
-    records = await each([found.id async for found in client.list_workflows(query)], lambda entry: read_run(client, entry))
+    records = await each(
+        [found.id async for found in client.list_workflows(query)], lambda entry: read_run(client, entry)
+    )
     return [dead_letter_of(record) for record in records if record.running]
 
 

@@ -13,7 +13,6 @@ from ..core.errors import TimewardError
 from .events import Facts, codec_for
 from .record import Record
 
-
 _OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.UNKNOWN, RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED)
 
 

@@ -28,7 +28,10 @@ class Replay:
 
 
 async def replay(
-    histories: Sequence[WorkflowHistory], converter: DataConverter, runtime: Runtime | None = None, break_at: int | None = None
+    histories: Sequence[WorkflowHistory],
+    converter: DataConverter,
+    runtime: Runtime | None = None,
+    break_at: int | None = None,
 ) -> Replay:
     """`histories` come oldest first."""
     read = [await _read(history, converter) for history in histories]
@@ -42,7 +45,9 @@ async def replay(
         if run.state.step == break_at:
             _debug(run, Record(executions, before_step=break_at))
 
-    replayer = Replayer(workflows=[AgentWorkflow, DeadLetterWorkflow], data_converter=converter, runtime=runtime, debug_mode=True)
+    replayer = Replayer(
+        workflows=[AgentWorkflow, DeadLetterWorkflow], data_converter=converter, runtime=runtime, debug_mode=True
+    )
     AgentWorkflow.on_step = on_step
     try:
         for history, (_, steps) in zip(histories, read, strict=True):
@@ -60,7 +65,7 @@ async def _read(history: WorkflowHistory, converter: DataConverter) -> tuple[Fac
     facts, steps = Facts(converter.payload_codec), dict[int, int]()
     for event in history.events:
         if isinstance(request := await facts.take(event), Request):
-            steps |= {event.event_id: entry.step for entry in request.entries if isinstance(entry, Stepped)}
+            steps.update((event.event_id, entry.step) for entry in request.entries if isinstance(entry, Stepped))
     if not facts.start and not facts.letter:
         raise TimewardError("this is not the history of a timeward run, or it is encrypted with another key")
     facts.run = facts.run or history.workflow_id

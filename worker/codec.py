@@ -87,7 +87,9 @@ class Cipher(_BoundCodec):
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         if any(len(key) < _SHORTEST_KEY for key in keys):
-            raise TimewardError(f"{KEY_VARIABLE}: a key is under {_SHORTEST_KEY} characters; make one with `openssl rand -hex 32`")
+            raise TimewardError(
+                f"{KEY_VARIABLE}: a key is under {_SHORTEST_KEY} characters; make one with `openssl rand -hex 32`"
+            )
         secrets = [hashlib.sha256(key.encode()).digest() for key in keys]
         self._keys = {hmac.digest(secret, b"id", "sha256").hex()[:8].encode(): AESGCM(secret) for secret in secrets}
         self._signer, self._accept_plain = signer, accept_plain

@@ -64,7 +64,9 @@ class Connection:
 
     async def has_worker(self, queue: str, *, activities: bool = False) -> bool:
         kind = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY if activities else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind)
+        request = DescribeTaskQueueRequest(
+            namespace=self.client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
+        )
         pollers = (await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers
         return any(p.last_access_time.ToSeconds() > time() - _LONG_POLL_S and _may_live(p.identity) for p in pollers)
 
@@ -76,7 +78,9 @@ class Connection:
     async def _has_attributes(self) -> bool:
         try:
             query = " AND ".join(f"{key.name} IS NOT NULL" for key in ATTRIBUTES.values())
-            await self.client.count_workflows(f"WorkflowId = 'timeward' AND {query}", rpc_timeout=timedelta(seconds=_CONNECT_S))
+            await self.client.count_workflows(
+                f"WorkflowId = 'timeward' AND {query}", rpc_timeout=timedelta(seconds=_CONNECT_S)
+            )
         except RPCError:
             return False
         return True
@@ -127,7 +131,9 @@ async def _connect_to(home: Path, settings: dict[str, Any]) -> Connection:
     converter, namespace = data_converter(), settings.get("namespace") or "default"
     try:
         async with asyncio.timeout(_CONNECT_S):
-            client = await Client.connect(**{**settings, "namespace": namespace}, data_converter=converter, runtime=sdk_runtime())
+            client = await Client.connect(
+                **{**settings, "namespace": namespace}, data_converter=converter, runtime=sdk_runtime()
+            )
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     except (RuntimeError, TimeoutError, RPCError, ValueError) as error:
         cause = error.message if isinstance(error, RPCError) else _brief(error)
@@ -140,7 +146,9 @@ async def _connect_to(home: Path, settings: dict[str, Any]) -> Connection:
 
 def _brief(error: Exception) -> str:
     signs = ("connection refused", "dns error", "certificate", "unauthenticated", "permission")
-    return next((sign for sign in signs if sign in str(error).lower()), str(error)[:200].replace("\n", " ") or "no answer")
+    return next(
+        (sign for sign in signs if sign in str(error).lower()), str(error)[:200].replace("\n", " ") or "no answer"
+    )
 
 
 async def _connect_embedded(home: Path) -> Connection:
@@ -150,13 +158,18 @@ async def _connect_embedded(home: Path) -> Connection:
         try:
             async with asyncio.timeout(_CONNECT_S):
                 client = await Client.connect(
-                    server.address, data_converter=converter, runtime=sdk_runtime(), grpc_compression=GrpcCompression.NONE
+                    server.address,
+                    data_converter=converter,
+                    runtime=sdk_runtime(),
+                    grpc_compression=GrpcCompression.NONE,
                 )
                 await _keep_runs(client)
             return Connection(client, home, server)
         except (RuntimeError, TimeoutError, RPCError) as error:
             if monotonic() > deadline or isinstance(error, TimeoutError):
-                raise TimewardError(f"the embedded Temporal server does not answer ({_brief(error)}); try `timeward server stop`") from None
+                raise TimewardError(
+                    f"the embedded Temporal server does not answer ({_brief(error)}); try `timeward server stop`"
+                ) from None
             await asyncio.sleep(0.05)
 
 

@@ -58,7 +58,9 @@ class Dispatch:
         except (ValueError, IndexError):
             raise ApplicationError("this request was not written with this worker's key", non_retryable=True) from None
         if self.claims and not self.claims.admit(request, info.workflow_run_id or "", info.activity_id):
-            raise ApplicationError("this request is a copy; to go back in a run, use `timeward fork`", non_retryable=True)
+            raise ApplicationError(
+                "this request is a copy; to go back in a run, use `timeward fork`", non_retryable=True
+            )
         await self._tell(info.workflow_id or "", request)
         if request.work is None:
             return pack(Outcome())
@@ -92,7 +94,9 @@ class Dispatch:
 
     async def _open(self, request: Request, work: Open) -> Opening:
         runtime, member = self._member(request)
-        blank = Opening(member.definition.manifest, self.dead_letter_queue, self.tool_queue, self.indexed, address=request.address)
+        blank = Opening(
+            member.definition.manifest, self.dead_letter_queue, self.tool_queue, self.indexed, address=request.address
+        )
         if work.origin and work.origin.execution:
             runtime.transcripts.forget(work.origin.execution)
         try:
@@ -155,5 +159,9 @@ async def _hand_over(result: Outcome | Opening, request: Request) -> RawValue:
     info = activity.info()
     for page in pages:
         activity.heartbeat()
-        await activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id).signal(PAGE_SIGNAL, page)
+        await (
+            activity.client()
+            .get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+            .signal(PAGE_SIGNAL, page)
+        )
     return last

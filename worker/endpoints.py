@@ -22,7 +22,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self, status: int, body: str = "", **headers: str) -> None:
         self.send_response(status)
-        for name, value in {"Content_Type": "application/json", "Content_Length": str(len(body.encode())), **headers}.items():
+        for name, value in {
+            "Content_Type": "application/json",
+            "Content_Length": str(len(body.encode())),
+            **headers,
+        }.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body.encode())
@@ -80,7 +84,9 @@ def codec_endpoint(port: int, codec: PayloadCodec, origin: str, token: str) -> G
                 payloads = json_format.Parse(body, Payloads(), ignore_unknown_fields=True).payloads
             except (ValueError, json_format.ParseError):
                 return self.answer(400, **cors)
-            return self.answer(200, json_format.MessageToJson(Payloads(payloads=asyncio.run(codec.decode(payloads)))), **cors)
+            return self.answer(
+                200, json_format.MessageToJson(Payloads(payloads=asyncio.run(codec.decode(payloads)))), **cors
+            )
 
     with _listening("127.0.0.1", port, Codec) as bound:
         yield bound

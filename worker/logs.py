@@ -7,7 +7,18 @@ from datetime import UTC, datetime
 from ..core.events import Event
 
 logger = logging.getLogger("timeward")
-_RECEIPT_FIELDS = ("step", "tool", "attempt", "role", "result", "failure", "duration_ms", "queued_ms", "decision", "dead_letter")
+_RECEIPT_FIELDS = (
+    "step",
+    "tool",
+    "attempt",
+    "role",
+    "result",
+    "failure",
+    "duration_ms",
+    "queued_ms",
+    "decision",
+    "dead_letter",
+)
 _FIELDS = ("run", *_RECEIPT_FIELDS, "stop_reason", "agents", "port")
 
 

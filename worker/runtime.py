@@ -31,7 +31,8 @@ class Runtime:
         self.shared = shared = Shared(home, definition.secret_names, deps, keeps_jobs)
         mask = Mask(shared.keeping().secrets)
         self.members = {
-            path: Member(agent, Toolbox(agent, shared), ModelLane(agent, mask)) for path, agent in _family(definition, ())
+            path: Member(agent, Toolbox(agent, shared), ModelLane(agent, mask))
+            for path, agent in _family(definition, ())
         }
         """By the sub-agent tools that lead to each."""
         self.transcripts = Transcripts()
@@ -52,7 +53,9 @@ class Runtime:
 
     async def close(self) -> None:
         members = self.members.values()
-        await asyncio.gather(*(member.toolbox.close() for member in members), *(member.models.close() for member in members))
+        await asyncio.gather(
+            *(member.toolbox.close() for member in members), *(member.models.close() for member in members)
+        )
         await self.shared.pool.close()
         if self.telemetry:
             await asyncio.to_thread(self.telemetry.flush)

@@ -70,5 +70,7 @@ async def serve(
         for live in list(runtime.lives.values()) if runtime and not place else ():
             if live.queued:
                 live.halt("worker_lost")
-        await asyncio.gather(*(worker.shutdown() for worker, task in zip(workers, running, strict=True) if not task.done()))
+        await asyncio.gather(
+            *(worker.shutdown() for worker, task in zip(workers, running, strict=True) if not task.done())
+        )
         await asyncio.gather(*running)

@@ -33,13 +33,17 @@ def _telemetry(_: object) -> "Telemetry":
 
 def _wanted(signal: str) -> bool:
     env, choice = os.environ, os.environ.get(f"OTEL_{signal}_EXPORTER", "")
-    named = env.get("OTEL_EXPORTER_OTLP_ENDPOINT") or env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or "otlp" in choice
+    named = (
+        env.get("OTEL_EXPORTER_OTLP_ENDPOINT") or env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or "otlp" in choice
+    )
     return bool(named) and choice != "none" and env.get("OTEL_SDK_DISABLED", "").lower() != "true"
 
 
 def _exporter(signal: str, module: str, name: str) -> Any:
     protocol = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-    return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.{module}"), name)()
+    return getattr(
+        import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.{module}"), name
+    )()
 
 
 class _GivenIds:
@@ -72,14 +76,26 @@ class Telemetry:
         if _wanted("TRACES"):
             traces.add_span_processor(BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter")))
         exporters = [_exporter("METRICS", "metric_exporter", "OTLPMetricExporter")] if _wanted("METRICS") else []
-        metrics = MeterProvider([PeriodicExportingMetricReader(one) for one in exporters], resource, shutdown_on_exit=False)
-        self._providers, self._tracer, meter = (traces, metrics), traces.get_tracer("timeward"), metrics.get_meter("timeward")
+        metrics = MeterProvider(
+            [PeriodicExportingMetricReader(one) for one in exporters], resource, shutdown_on_exit=False
+        )
+        self._providers, self._tracer, meter = (
+            (traces, metrics),
+            traces.get_tracer("timeward"),
+            metrics.get_meter("timeward"),
+        )
         self._durations = {
-            True: meter.create_histogram("gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS),
+            True: meter.create_histogram(
+                "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+            ),
             False: meter.create_histogram("timeward.tool.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS),
         }
-        self._tokens = meter.create_histogram("gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS)
-        self._counters = {name: meter.create_counter(f"timeward.{name}") for name in ("timeouts", "retries", "dead_letters")}
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS
+        )
+        self._counters = {
+            name: meter.create_counter(f"timeward.{name}") for name in ("timeouts", "retries", "dead_letters")
+        }
         self._with_content = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() == "true"
 
     def record(self, request: Request, event: Event) -> None:
@@ -111,9 +127,22 @@ class Telemetry:
         labels |= {} if receipt.result == "ok" else {"error.type": receipt.failure or "cancelled"}
         details: dict[str, Any] = {
             f"timeward.{field}": getattr(receipt, field)
-            for field in ("step", "attempt", "role", "result", "decision", "outcome_unknown", "queued_ms", "signal", "exit_code")
+            for field in (
+                "step",
+                "attempt",
+                "role",
+                "result",
+                "decision",
+                "outcome_unknown",
+                "queued_ms",
+                "signal",
+                "exit_code",
+            )
         }
-        details |= {"timeward.budget.soft_ms": receipt.budget.soft_ms, "timeward.budget.hard_ms": receipt.budget.hard_ms}
+        details |= {
+            "timeward.budget.soft_ms": receipt.budget.soft_ms,
+            "timeward.budget.hard_ms": receipt.budget.hard_ms,
+        }
         if is_model and usage:
             details["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_input_tokens
             details["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_creation_input_tokens
@@ -143,7 +172,9 @@ class Telemetry:
             "error.type": None if ended.stop_reason == "end_turn" else ended.stop_reason,
         }
         ids = trace, state.parent_span, state.span
-        self._span(f"invoke_agent {common['gen_ai.agent.name']}", ids, (state.started_at * 10**6, time_ns()), attributes)
+        self._span(
+            f"invoke_agent {common['gen_ai.agent.name']}", ids, (state.started_at * 10**6, time_ns()), attributes
+        )
 
     def _span(self, name: str, ids: tuple[str, str, str], times: tuple[int, int], attributes: dict[str, Any]) -> None:
         from opentelemetry import trace as api

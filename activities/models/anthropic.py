@@ -52,7 +52,9 @@ class Claude:
             client.api_key or client.auth_token or client.custom_auth
             or {"authorization", "x-api-key"} & {name.lower() for name in client.default_headers}
         ):  # fmt: skip
-            raise TimewardError("no API key for Claude; set ANTHROPIC_API_KEY, or try `timeward demo`, which needs none")
+            raise TimewardError(
+                "no API key for Claude; set ANTHROPIC_API_KEY, or try `timeward demo`, which needs none"
+            )
 
     async def close(self) -> None:
         await self._client.close()
@@ -72,7 +74,11 @@ class Claude:
     async def _request(self, prompt: Prompt) -> Any:
         manifest, options = prompt.manifest, prompt.manifest.options
         tools = [
-            {"name": tool.name, **({"description": tool.description} if tool.description else {}), "input_schema": tool.schema}
+            {
+                "name": tool.name,
+                **({"description": tool.description} if tool.description else {}),
+                "input_schema": tool.schema,
+            }
             for tool in manifest.offered
         ]
         body = {
@@ -169,13 +175,16 @@ class _Reading:
 def _error(status: int, body: Any, retry_after_ms: int | None) -> Outcome:
     error: Any = body.get("error") or body if isinstance(body, dict) else body  # pyright: ignore
     fields: Json = error if isinstance(error, dict) else {"message": error}  # pyright: ignore[reportUnknownVariableType]
-    message, kind, details = str(fields.get("message") or "no reason given"), fields.get("type"), str(fields.get("details"))
+    message, kind, details = (
+        str(fields.get("message") or "no reason given"),
+        fields.get("type"),
+        str(fields.get("details")),
+    )
     return rejected(
         _STATUS_IN_STREAM.get(kind or "", 500) if status == 200 else status,
         message,
         retry_after_ms,
-        overflow=kind == "exceed_context_size_error" or any(
-            sign in message.lower() for sign in ("prompt is too long", "input is too long", "exceed context limit")
-        ),
+        overflow=kind == "exceed_context_size_error"
+        or any(sign in message.lower() for sign in ("prompt is too long", "input is too long", "exceed context limit")),
         out_of_credit="spend_limit_reached" in details or "credit balance" in message,
     )

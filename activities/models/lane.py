@@ -17,7 +17,13 @@ from ..live import Live
 from ..transcripts import Cached
 from .provider import Draft, Encoded, Prompt, Provider
 
-_SETUP_ERRORS = ("ModuleNotFoundError", "DefaultCredentialsError", "NoCredentialsError", "UnsupportedProtocol", "TimewardError")
+_SETUP_ERRORS = (
+    "ModuleNotFoundError",
+    "DefaultCredentialsError",
+    "NoCredentialsError",
+    "UnsupportedProtocol",
+    "TimewardError",
+)
 
 
 class _Listener:
@@ -63,7 +69,9 @@ class ModelLane:
             except Exception as broken:
                 kind, cause = type(broken).__name__, f" ({broken.__cause__})" if str(broken.__cause__ or "") else ""
                 lasting = {kind, type(broken.__cause__).__name__}.intersection(_SETUP_ERRORS)
-                return Outcome(f"The model call failed: {kind}: {broken}{cause}"[:1000], "permanent" if lasting else "unavailable")
+                return Outcome(
+                    f"The model call failed: {kind}: {broken}{cause}"[:1000], "permanent" if lasting else "unavailable"
+                )
 
         outcome = await within_budget(live, ask)
         if attempt.role == "model" and outcome.reply and outcome.reply.stop != "cut_off":

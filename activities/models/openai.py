@@ -26,12 +26,16 @@ _OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}
 class OpenAIChat:
     def __init__(self, options: Json) -> None:
         # A server of one's own often takes no key, but the SDK insists on one.
-        keyless = {"api_key": "none"} if os.environ.get("OPENAI_BASE_URL") and not os.environ.get("OPENAI_API_KEY") else {}
+        keyless = (
+            {"api_key": "none"} if os.environ.get("OPENAI_BASE_URL") and not os.environ.get("OPENAI_API_KEY") else {}
+        )
         settings: Json = {"max_retries": 0, "timeout": openai.Timeout(None, connect=10), **keyless, **options}
         try:
             self._client: Any = openai.AsyncOpenAI(**settings)
         except openai.OpenAIError:
-            raise TimewardError("no API key for OpenAI; set OPENAI_API_KEY, or OPENAI_BASE_URL for your own server") from None
+            raise TimewardError(
+                "no API key for OpenAI; set OPENAI_API_KEY, or OPENAI_BASE_URL for your own server"
+            ) from None
 
     async def close(self) -> None:
         await self._client.close()
@@ -78,16 +82,26 @@ def _encode(message: Message) -> bytes:
     text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
     if message["role"] == "assistant":
         calls = [
-            {"id": b["id"], "type": "function", "function": {"name": b["name"], "arguments": to_json(b["input"]).decode()}}
+            {
+                "id": b["id"],
+                "type": "function",
+                "function": {"name": b["name"], "arguments": to_json(b["input"]).decode()},
+            }
             for b in blocks
             if b["type"] == "tool_use"
         ]
-        return to_json({"role": "assistant", **({"content": text or None, "tool_calls": calls} if calls else {"content": text})})
+        return to_json(
+            {"role": "assistant", **({"content": text or None, "tool_calls": calls} if calls else {"content": text})}
+        )
     results = [block for block in blocks if block["type"] == "tool_result"]
-    messages: list[Json] = [{"role": "tool", "tool_call_id": r["tool_use_id"], "content": result_text(r)} for r in results]
+    messages: list[Json] = [
+        {"role": "tool", "tool_call_id": r["tool_use_id"], "content": result_text(r)} for r in results
+    ]
     # A tool message holds only text, so images follow it as the user's.
     sources = [part["source"] for result in results for part in result_parts(result) if part["type"] == "image"]
-    images = [{"type": "image_url", "image_url": {"url": f"data:{s['media_type']};base64,{s['data']}"}} for s in sources]
+    images = [
+        {"type": "image_url", "image_url": {"url": f"data:{s['media_type']};base64,{s['data']}"}} for s in sources
+    ]
     if images or text:
         content = [text_block(text or "The images from those calls:"), *images] if images else text
         messages.append({"role": "user", "content": content})
@@ -107,7 +121,9 @@ class _Reading:
         if usage := chunk.get("usage"):
             details: Json = usage.get("prompt_tokens_details") or {}
             cached = details.get("cached_tokens") or 0
-            self._draft.usage = Usage((usage.get("prompt_tokens") or 0) - cached, usage.get("completion_tokens") or 0, cached)
+            self._draft.usage = Usage(
+                (usage.get("prompt_tokens") or 0) - cached, usage.get("completion_tokens") or 0, cached
+            )
         choices: list[Json] = chunk.get("choices") or []
         for choice in choices[:1]:
             delta: Json = choice.get("delta") or {}

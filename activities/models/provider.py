@@ -90,6 +90,8 @@ def rejected(status: int, message: str, retry_after_ms: int | None, *, overflow:
     if out_of_credit or (status < 500 and status not in (408, 409, 429)):
         remedy = _REMEDIES.get(402 if out_of_credit else status, "check the agent's model options and tools")
         return Outcome(f"{text}; {remedy}", "permanent", status=status)
-    return by_status(status, text, retry_after_ms) if status == 429 else Outcome(
-        text, "unavailable", status=status, retry_after_ms=retry_after_ms
+    return (
+        by_status(status, text, retry_after_ms)
+        if status == 429
+        else Outcome(text, "unavailable", status=status, retry_after_ms=retry_after_ms)
     )

@@ -15,7 +15,9 @@ from .functions import Packed
 from .messages import Done, Frames, Job, frame
 
 _MOST_IDLE = 16
-_ENTRY = f"import sys; from {__package__}.nursery import main; main(int(sys.argv[1]), int(sys.argv[2]), bool(sys.argv[3]))"
+_ENTRY = (
+    f"import sys; from {__package__}.nursery import main; main(int(sys.argv[1]), int(sys.argv[2]), bool(sys.argv[3]))"
+)
 _GONE = Done(Outcome("It crashed: its supervisor was killed.", "tool_error", killed=True, unknown=True), spent=True)
 
 

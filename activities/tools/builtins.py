@@ -25,7 +25,9 @@ class _Background:
     def __init__(self, supervisor: Supervisor, job: Job) -> None:
         self._supervisor = supervisor
         self._pages: asyncio.Queue[str] = asyncio.Queue()
-        self.done = supervisor.start(job, lambda said: self._pages.put_nowait(said.text) if isinstance(said, Page) else None)
+        self.done = supervisor.start(
+            job, lambda said: self._pages.put_nowait(said.text) if isinstance(said, Page) else None
+        )
         self.done.add_done_callback(lambda _: supervisor.close())
 
     async def read(self) -> str:

@@ -63,7 +63,9 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
         raise ToolError(f"{path} is over 50 MB, too large to edit.")
     text = file.read_bytes().decode(errors="surrogateescape")
     pattern = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_string))))
-    edited, count = pattern.subn(lambda old: _with_endings_of(old[0] if "\n" in old[0] else text[:65_536], new_string), text)
+    edited, count = pattern.subn(
+        lambda old: _with_endings_of(old[0] if "\n" in old[0] else text[:65_536], new_string), text
+    )
     if not count:
         raise ToolError(f"old_string is not in {path}. Read the file, and copy the text exactly.")
     if count > 1 and not replace_all:

@@ -44,7 +44,9 @@ class McpServer:
                 listed = await session.tools()
         except Exception as error:
             await session.close()
-            raise UnavailableError(f"its server did not list its tools: {raised(error, self._shared.keeping()).text}") from None
+            raise UnavailableError(
+                f"its server did not list its tools: {raised(error, self._shared.keeping()).text}"
+            ) from None
         names = sorted({tool.name for tool in listed})
         named = {tool_name(self._name, tool.name, names): tool for tool in sorted(listed, key=lambda tool: tool.name)}
         named = {name: tool for name, tool in named.items() if include is None or {name, tool.name} & set(include)}
@@ -58,7 +60,9 @@ class McpServer:
         live, began = work.live, monotonic()
         connecting = asyncio.ensure_future(self._connect())
         if not await unless_halted(live, connecting, PREPARATION_MS * 0.8 / 1000):
-            late = Outcome("Its server did not start in time.", "unavailable", duration_ms=round((monotonic() - began) * 1000))
+            late = Outcome(
+                "Its server did not start in time.", "unavailable", duration_ms=round((monotonic() - began) * 1000)
+            )
             return never_began(live.halted) if live.halted else late
         session, capture = connecting.result(), Capture(replace(work.keeping, folder=None))
         outcome = await within_budget(live, lambda: self._call(session, work, capture), capture.tail)
@@ -88,7 +92,9 @@ class McpServer:
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             live.progress()
-            capture.feed(f"{message or f'{progress:g}' + (f' of {total:g}' if total else '')}\n".encode(errors="replace"))
+            capture.feed(
+                f"{message or f'{progress:g}' + (f' of {total:g}' if total else '')}\n".encode(errors="replace")
+            )
             live.line(capture.line())
 
         try:
@@ -114,9 +120,13 @@ class McpServer:
         own = definition.file.tools.get(name) or ToolSection.model_validate({})
         # An entry that names a class of its own wants that class's budget, not the server's.
         beneath = beneath[1:] if own.class_name else beneath
-        tool = budgeted_tool(definition.file, name, "mcp", own, definition.folder, server.class_name or "defaults", *beneath)
+        tool = budgeted_tool(
+            definition.file, name, "mcp", own, definition.folder, server.class_name or "defaults", *beneath
+        )
         description = encodable(own.description or listed.description or listed.title or "")
         spec = replace(tool.spec, description=description, schema=object_schema(listed.input_schema))
         if not server.max_concurrent:
             return replace(tool, spec=spec)
-        return replace(tool, spec=replace(spec, queues=True), slots={**tool.slots, f"server {self._name}": server.max_concurrent})
+        return replace(
+            tool, spec=replace(spec, queues=True), slots={**tool.slots, f"server {self._name}": server.max_concurrent}
+        )

@@ -107,7 +107,9 @@ class Session:
         if section.url:
             headers = {name: fill_header(value, secrets) for name, value in section.headers.items()}
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
-            return streamable_http_client(fill_url(section.url, secrets), http_client=http, max_sse_event_size=_MESSAGE_BYTES)
+            return streamable_http_client(
+                fill_url(section.url, secrets), http_client=http, max_sse_event_size=_MESSAGE_BYTES
+            )
         cwd = str(self._workspace / (section.cwd or "."))
         command = shared.command(section.command or [], self._folder, cwd, {**section.env, **secrets})
         (requests, its_input), (answers, its_output) = socket.socketpair(), socket.socketpair()

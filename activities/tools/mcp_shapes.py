@@ -27,7 +27,9 @@ def tool_name(server: str, name: str, siblings: Collection[str]) -> str:
 
     spelled = plain(name)
     clashes = spelled != f"{server}__{name}" and sum(plain(other) == spelled for other in siblings) > 1
-    return f"{spelled[: _NAME_CHARS - 7]}_{digest(name, length=6)}" if clashes or len(spelled) > _NAME_CHARS else spelled
+    return (
+        f"{spelled[: _NAME_CHARS - 7]}_{digest(name, length=6)}" if clashes or len(spelled) > _NAME_CHARS else spelled
+    )
 
 
 def object_schema(schema: Json) -> Json:
@@ -39,8 +41,12 @@ def object_schema(schema: Json) -> Json:
         properties = {**(branch.get("properties") or {}), **properties}  # pyright: ignore
     flat = {key: value for key, value in schema.items() if key not in (*_COMBINERS, "$schema", "not", "enum")}
     if combined:
-        flat["description"] = f"{flat.get('description', '')} The arguments must also fit: {json.dumps(combined)}".strip()
-    shaped: Json = {name: part if isinstance(part, dict) else {} for name, part in properties.items() if part is not False}
+        flat["description"] = (
+            f"{flat.get('description', '')} The arguments must also fit: {json.dumps(combined)}".strip()
+        )
+    shaped: Json = {
+        name: part if isinstance(part, dict) else {} for name, part in properties.items() if part is not False
+    }
     return {**flat, "type": "object", "properties": shaped}
 
 
@@ -58,7 +64,9 @@ def outcome_of(result: types.CallToolResult, keeping: Keeping, image_bytes: int)
             images.append(image)
             image_bytes -= len(data)
         else:
-            texts.append(f"[Left out: {source.mime_type} of {len(data) * 3 // 4:,} bytes, which the model cannot take.]")
+            texts.append(
+                f"[Left out: {source.mime_type} of {len(data) * 3 // 4:,} bytes, which the model cannot take.]"
+            )
     if not texts and result.structured_content is not None:
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = bounded("\n".join(texts), keeping) or ("(see the image)" if images else "")
@@ -72,7 +80,12 @@ def _image(data: str) -> Json | None:
     except ValueError:
         return None
     kind = next((kind for magic, kind in _IMAGES.items() if content.startswith(magic)), None)
-    too_wide = kind == "image/png" and max(int.from_bytes(content[16:20]), int.from_bytes(content[20:24])) > _WIDEST_IMAGE
+    too_wide = (
+        kind == "image/png" and max(int.from_bytes(content[16:20]), int.from_bytes(content[20:24])) > _WIDEST_IMAGE
+    )
     if not kind or too_wide or (kind == "image/webp" and content[8:12] != b"WEBP"):
         return None
-    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": base64.b64encode(content).decode()}}
+    return {
+        "type": "image",
+        "source": {"type": "base64", "media_type": kind, "data": base64.b64encode(content).decode()},
+    }

@@ -51,12 +51,18 @@ class Functions:
         else:
             outcome = await work.supervised(self._pool, Invocation(name, arguments, work.context, work.env, work.cwd))
         # A predicate that forgot to return anything asks a person.
-        return replace(outcome, text="false") if outcome.ok and is_predicate(name) and outcome.text in _FALSE else outcome
+        return (
+            replace(outcome, text="false") if outcome.ok and is_predicate(name) and outcome.text in _FALSE else outcome
+        )
 
     async def _run_inline(self, work: Work, signature: Signature) -> Outcome:
         live, function, loop = work.live, work.tool.function, asyncio.get_running_loop()
         assert function
-        capture, stopped, soft_s = Capture(replace(work.keeping, folder=None)), threading.Event(), live.attempt.budget.soft_ms / 1000
+        capture, stopped, soft_s = (
+            Capture(replace(work.keeping, folder=None)),
+            threading.Event(),
+            live.attempt.budget.soft_ms / 1000,
+        )
 
         def show(line: str) -> None:
             live.progress()
@@ -75,7 +81,11 @@ class Functions:
         async def call() -> Outcome:
             try:
                 bound = signature.bind(live.attempt.call.input, lambda: context)
-                value = function(**bound) if inspect.iscoroutinefunction(function) else await _in_thread(lambda: function(**bound))
+                value = (
+                    function(**bound)
+                    if inspect.iscoroutinefunction(function)
+                    else await _in_thread(lambda: function(**bound))
+                )
                 return returned(await value if inspect.isawaitable(value) else value, work.keeping)
             except (Exception, SystemExit) as error:
                 return raised(error, work.keeping)

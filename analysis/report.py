@@ -1,0 +1,68 @@
+"""A run as one HTML page that needs nothing else."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..core.conversation import result_parts
+from ..core.duration import format_duration
+from ..core.outcome import Json
+from ..core.receipt import MODEL_ROLES, Receipt
+from .stats import time_spent
+
+_LONGEST_GAP_MS = 5000
+"""A longer wait with nothing running, such as for a person, is drawn at this length."""
+
+
+@dataclass(frozen=True)
+class _Bar:
+    receipt: Receipt
+    kind: str
+    spans: list[tuple[str, int, int]]
+    """Each part's name, start and length, in milliseconds on the page's axis."""
+    waited_ms: int
+
+
+def render_report(run: Json, receipts: Sequence[Receipt]) -> str:
+    """`run` is what `--json` prints."""
+    bars, total = _bars(sorted(receipts, key=lambda receipt: receipt.started_at))
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("report.html").render(
+        run=run,
+        bars=bars,
+        total=total,
+        spent=time_spent(receipts),
+        duration=format_duration,
+        parts=result_parts,
+        json=_json,
+    )
+
+
+def _json(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _bars(receipts: list[Receipt]) -> tuple[list[_Bar], int]:
+    bars: list[_Bar] = []
+    origin, end = receipts[0].started_at - receipts[0].queued_ms if receipts else 0, 0
+    for receipt in receipts:
+        gap = receipt.started_at - receipt.queued_ms - origin - end
+        origin += max(0, gap - _LONGEST_GAP_MS)
+        start, soft = receipt.started_at - origin, receipt.budget.soft_ms
+        worked = min(receipt.duration_ms, soft) if receipt.result == "timed_out" else receipt.duration_ms
+        spans = [
+            ("budget", start, soft),
+            ("queue", start - receipt.queued_ms, receipt.queued_ms),
+            ("work", start, max(1, worked)),
+            ("grace", start + worked, receipt.duration_ms - worked),
+            ("backoff", start + receipt.duration_ms, receipt.backoff_ms),
+        ]
+        kind = "failed" if receipt.result != "ok" else "model" if receipt.role in MODEL_ROLES else receipt.role
+        bars.append(_Bar(receipt, kind, [span for span in spans if span[2] > 0], gap if gap > _LONGEST_GAP_MS else 0))
+        end = max(end, start + receipt.duration_ms + receipt.backoff_ms)
+    return bars, max(1, end)

@@ -1,0 +1,78 @@
+"""Proposing soft deadlines from receipts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..config.definition import Definition
+from ..core.duration import format_duration
+from ..core.receipt import MODEL_ROLES, Receipt
+from .stats import percentile, ran, stopped
+
+MIN_SAMPLES = 20
+_HEADROOM = 3
+_SLOWER_BY = 1.5
+_NOISE_MS = 50
+_ROUND_S = (1, 2, 3, 5, 8, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 1200, 1800, 3600)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    tool: str
+    samples: int
+    soft_ms: int
+    proposed_ms: int | None
+    reason: str
+    slower: bool = False
+
+
+def propose(definition: Definition, receipts: Sequence[Receipt]) -> list[Proposal]:
+    """For each tool but those whose deadline the model picks."""
+    samples = sorted(
+        (r for r in receipts if ran(r) and r.role not in MODEL_ROLES), key=lambda receipt: receipt.started_at
+    )
+    return [
+        _proposal(name, tool.spec.policy.limits.soft_ms, [receipt for receipt in samples if receipt.tool == name])
+        for name, tool in {**definition.tools, **definition.budget_only}.items()
+        if tool.spec.max_timeout_ms is None
+    ]
+
+
+def _proposal(tool: str, soft_ms: int, receipts: list[Receipt]) -> Proposal:
+    # A quick refusal says nothing of how long the work takes.
+    receipts = [
+        r for r in receipts if r.result == "timed_out" or (not stopped(r) and r.failure in (None, "tool_error"))
+    ]
+    if len(receipts) < MIN_SAMPLES:
+        return Proposal(tool, len(receipts), soft_ms, None, f"too few samples; it takes {MIN_SAMPLES}")
+    split = len(receipts) - max(5, len(receipts) // 4)
+    before, lately = percentile(receipts[:split], 0.5).ms, percentile(receipts[split:], 0.5).ms
+    slower = lately > before * _SLOWER_BY + _NOISE_MS
+    proposed, reason = _deadline(soft_ms, receipts, slower)
+    if slower:
+        reason += (
+            f"; it has become slower, its median going from {format_duration(before)} to {format_duration(lately)}"
+        )
+    return Proposal(tool, len(receipts), soft_ms, proposed, reason, slower)
+
+
+def _deadline(soft_ms: int, receipts: list[Receipt], slower: bool) -> tuple[int | None, str]:
+    answers = [receipt for receipt in receipts if not stopped(receipt)]
+    timeouts, p99 = len(receipts) - len(answers), percentile(answers, 0.99).ms
+    wanted = _rounded(max(_HEADROOM * p99, *(receipt.duration_ms * 3 // 2 for receipt in answers), 1))
+    measured = f"p99 of its answers is {format_duration(p99)}"
+    if timeouts:
+        hitting = f"{timeouts} of {len(receipts)} attempts hit a deadline"
+        if not answers and any(receipt.budget.soft_ms >= soft_ms for receipt in receipts):
+            return _rounded(2 * soft_ms), f"{hitting}, so how long it needs is not known"
+        if p99 * 2 > soft_ms:
+            return wanted, f"{hitting}, and {measured}"
+        return None, f"{hitting}; {measured}, so those look hung, and more time would not help"
+    if p99 * 1.5 > soft_ms:
+        return wanted, f"{measured}, close to the deadline"
+    if wanted * 1.5 <= soft_ms and not slower:
+        return wanted, f"{measured}, so a hang can be noticed sooner"
+    return None, measured
+
+
+def _rounded(ms: int) -> int:
+    return next((seconds * 1000 for seconds in _ROUND_S if seconds * 1000 >= ms), -(-ms // 3_600_000) * 3_600_000)

@@ -1,0 +1,106 @@
+"""A person at the terminal while a run goes on: approval prompts, typed lines and Ctrl-C."""
+
+import asyncio
+import os
+import signal
+import sys
+import termios
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..client.handle import RunHandle
+from ..core.errors import TimewardError
+from ..core.events import Event
+from ..core.journal import Approval
+from ..history.result import RunResult
+from ..worker.connection import connect
+from .output import exactly
+from .progress import Progress
+
+T = TypeVar("T")
+
+
+def interactive() -> bool:
+    with suppress(OSError):
+        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    return False
+
+
+class Console:
+    def __init__(self, *, many: bool = False) -> None:
+        self.progress = Progress(many=many)
+        self._reading: asyncio.Future[bytes] | None = None
+        self._prompts: dict[str, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+
+    def __call__(self, event: Event) -> None:
+        self.progress(event)
+        if event.approval and interactive() and event.approval.token not in self._prompts:
+            self._prompts[event.approval.token] = asyncio.create_task(self._ask(event.approval))
+        elif event.verdict and (prompt := self._prompts.get(event.verdict.token)):
+            prompt.cancel()
+
+    async def read_line(self, prompt: str) -> str | None:
+        """None at the end of input."""
+        self.progress.write(prompt)
+        if self._reading is None:
+            line: Future[bytes] = Future()
+            threading.Thread(target=lambda: line.set_result(_read_line()), daemon=True).start()
+            self._reading = asyncio.wrap_future(line)
+        typed, self._reading = await asyncio.shield(self._reading), None
+        self.progress.typed()
+        return typed.decode("utf-8-sig", errors="replace").rstrip("\r\n") if typed else None
+
+    async def confirm(self, question: str) -> bool:
+        # What was typed before the question was shown is no answer to it.
+        termios.tcflush(0, termios.TCIFLUSH)
+        self._reading = None if self._reading and self._reading.done() else self._reading
+        return (await self.read_line(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+
+    async def until_interrupted(self, work: Awaitable[T], notice: str = "") -> T | None:
+        """Ctrl-C cancels the work and waits for it to wind up. A second one leaves at once."""
+        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+
+        def interrupt() -> None:
+            loop.add_signal_handler(signal.SIGINT, os._exit, 1)
+            task.cancel()
+            self.progress.line(notice)
+
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        try:
+            await asyncio.wait((task,))
+        finally:
+            loop.remove_signal_handler(signal.SIGINT)
+        with suppress(asyncio.CancelledError):
+            return task.result()
+        return None
+
+    async def drive(self, work: Callable[["Console"], Awaitable[RunResult[Any]]], as_json: bool) -> int:
+        result = await self.until_interrupted(work(self), "[warn] cancelling the run; Ctrl-C again leaves it as it is")
+        if not result and not self.progress.run:
+            return 1
+        result = result or await RunHandle[Any](self.progress.run or "").status()
+        return self.progress.conclude(result, as_json, (await connect()).link(result.id))
+
+    async def _ask(self, approval: Approval) -> None:
+        async with self._turn:
+            # A follower first goes through old events, whose verdicts are about to come.
+            await asyncio.sleep(0.1)
+            self.progress.prompting = True
+            try:
+                approved = await self.confirm(f"Run {approval.tool} with {exactly(approval.input)}?")
+            finally:
+                self.progress.prompting = False
+        handle = RunHandle[Any](approval.run)
+        with suppress(TimewardError):
+            await (handle.approve(approval) if approved else handle.deny(approval))
+
+
+def _read_line() -> bytes:
+    """Unbuffered, since a thread that waits inside `sys.stdin` holds a lock that the interpreter needs to exit."""
+    with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as keyboard:
+        return keyboard.readline(2_000_000)
+    return b""

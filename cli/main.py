@@ -1,0 +1,57 @@
+"""The `timeward` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from ..core.errors import TimewardError
+from . import acting, dlq, reading, running, serving, setup
+from .output import fail
+
+app = typer.Typer(
+    help="Long-running LLM agents on Temporal, with a deadline on every wait.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    *(setup.demo, setup.init, setup.check, setup.schema),
+    *(running.run, running.resume, running.chat, running.exec_, running.fork),
+    *(serving.worker, serving.start, serving.codec_server),
+    *(acting.approve, acting.deny, acting.cancel, acting.send),
+    *(
+        reading.runs,
+        reading.show,
+        reading.watch,
+        reading.export,
+        reading.replay,
+        reading.report,
+        reading.stats,
+        reading.tune,
+    ),
+):
+    app.command(command.__name__.strip("_").replace("_", "-"))(command)
+app.add_typer(dlq.app, name="dlq")
+app.add_typer(serving.server, name="server")
+
+
+def main() -> None:
+    logging.basicConfig(format="[warn] %(message)s")
+    logging.getLogger("timeward.temporal").propagate = False
+    try:
+        app(prog_name="timeward")
+    except TimewardError as error:
+        fail(str(error))
+        sys.exit(2)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        if type(error).__name__ != "RPCError":
+            raise
+        fail(f"Temporal did not answer as it should ({error}); check the server, then try again")
+        sys.exit(1)

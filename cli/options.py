@@ -1,0 +1,71 @@
+"""The arguments that several commands share."""
+
+import sys
+from collections.abc import Coroutine
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ..core.duration import parse_duration
+from ..core.errors import TimewardError
+
+AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
+Task = Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")]
+RunId = Annotated[str, typer.Argument(metavar="ID")]
+RunIds = Annotated[list[str], typer.Argument(metavar="ID...")]
+NewId = Annotated[str | None, typer.Option("--id", help="The run's ID; by default a new one.")]
+Context = Annotated[str | None, typer.Option(metavar="JSON", help="Given to Python tools, and hidden from the model.")]
+OtherFile = Annotated[Path | None, typer.Option("--file", help="The agent file, in place of the one remembered.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only IDs.")]
+AgentName = Annotated[str | None, typer.Option("--agent", help="Only this agent's.")]
+Since = Annotated[str | None, typer.Option(help="A time ago such as 2h, or a date and time.")]
+By = Annotated[str | None, typer.Option(help="Who does this; by default the user's login.")]
+
+
+def finish(work: Coroutine[Any, Any, int | None]) -> NoReturn:
+    import asyncio
+
+    raise typer.Exit(asyncio.run(work) or 0)
+
+
+def text_of(argument: str) -> str:
+    return sys.stdin.buffer.read(2_000_000).decode("utf-8-sig", errors="replace") if argument == "-" else argument
+
+
+def json_of(text: str | None, option: str) -> Any:
+    from ..core.typed import parse_json
+
+    try:
+        return None if text is None else parse_json(text)
+    except ValueError as error:
+        raise TimewardError(f"""{option} is not JSON ({error}); write it as '{{"name": "value"}}'""") from None
+
+
+def arguments_of(text: str | None) -> dict[str, Any] | None:
+    arguments = json_of(text, "--input")
+    if text is not None and not isinstance(arguments, dict):
+        raise TimewardError("""--input must be one JSON object, such as '{"name": "value"}'""")
+    return arguments  # pyright: ignore[reportUnknownVariableType]
+
+
+def moment_of(text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
+    except (ValueError, OverflowError):
+        try:
+            return datetime.fromisoformat(text or "").astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise TimewardError(
+                f'"{text}" is not a time; write a time ago such as 2h, or a date such as 2027-01-31'
+            ) from None
+
+
+def choice_of(text: str | None, literal: Any, what: str) -> str | None:
+    from ..core.errors import suggest
+
+    if text is not None and text.lower() not in literal.__args__:
+        raise TimewardError(f'no {what} "{text}"; {suggest(text, literal.__args__)}')
+    return text and text.lower()

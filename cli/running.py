@@ -1,0 +1,158 @@
+"""Commands that see a run through: run, resume, chat, exec and fork."""
+
+from typing import Annotated
+
+import typer
+
+from ..core.errors import TimewardError
+from .options import (
+    AgentFile,
+    AsJson,
+    Context,
+    NewId,
+    OtherFile,
+    RunId,
+    RunIds,
+    Task,
+    arguments_of,
+    finish,
+    json_of,
+    text_of,
+)
+from .output import fail, say, tell
+
+_RESUMED_AT_ONCE = 8
+
+
+def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, as_json: AsJson = False) -> None:
+    """Run an agent, with a worker in this process. A known ID picks that run up, or prints its result."""
+    from ..client.agent import Agent
+    from .console import Console
+
+    agent, text, given = Agent.from_file(file), text_of(task), json_of(context, "--context")
+    finish(Console().drive(lambda console: agent.run(text, id=id, context=given, on_event=console), as_json))
+
+
+def resume(
+    ids: RunIds,
+    message: Annotated[
+        str | None, typer.Option(help="Say this to the agent; a run that is done then goes on too.")
+    ] = None,
+    file: OtherFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pick up interrupted runs, or continue those that stopped short, with fresh limits."""
+    import asyncio
+
+    from ..client.operations import resume_run
+    from ..worker.connection import connect
+    from .console import Console
+
+    console, slots = Console(many=len(ids) > 1), asyncio.Semaphore(_RESUMED_AT_ONCE)
+
+    async def one(id: str) -> int:
+        async with slots:
+            try:
+                return console.progress.conclude(await resume_run(await connect(), id, message, file, console), as_json)
+            except TimewardError as error:
+                fail(str(error))
+                return 2
+
+    async def all_of() -> list[int]:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(one(id)) for id in dict.fromkeys(ids)]
+        return [task.result() for task in tasks]
+
+    async def work() -> int:
+        if len(ids) == 1:
+            connection = await connect()
+            return await console.drive(lambda _: resume_run(connection, ids[0], message, file, console), as_json)
+        return max(await console.until_interrupted(all_of(), "[warn] cancelling") or [1])
+
+    finish(work())
+
+
+def exec_(
+    file: AgentFile,
+    tool: Annotated[str, typer.Argument(metavar="TOOL")],
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The tool's arguments.")] = None,
+    id: NewId = None,
+    context: Context = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one tool through its budget, retries and fallback, with no model."""
+    from ..client.agent import Agent
+    from .console import Console
+
+    agent, arguments, given = Agent.from_file(file), arguments_of(input), json_of(context, "--context")
+    finish(
+        Console().drive(lambda console: agent.exec(tool, arguments, id=id, context=given, on_event=console), as_json)
+    )
+
+
+def fork(
+    run: RunId,
+    at: Annotated[int, typer.Option(metavar="STEP", help="The first step that runs anew.")],
+    file: OtherFile = None,
+    id: NewId = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead although writes may be repeated.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run that keeps all before a step, and goes on live from there."""
+    from ..client.launch import fork_start, writes_from
+    from ..client.operations import agent_of
+    from ..history.reader import read_run
+    from ..worker.connection import connect
+    from .console import Console, interactive
+
+    async def work() -> int:
+        connection, console = await connect(), Console()
+        record = await read_run(connection.client, run)
+        fork_start(record, at, record.agent[0])
+        agent = agent_of(connection, record, file)
+        if writes := writes_from(record, at):
+            tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
+            for write in writes:
+                tell(
+                    f"  step {write.step}: {write.tool} ({'outcome unknown' if write.outcome_unknown else write.result})"
+                )
+            if not (yes or (interactive() and await console.confirm("Fork?"))):
+                raise TimewardError("nothing was started; pass --yes to go ahead")
+        return await console.drive(
+            lambda _: agent.fork(run, at=at, new_id=id, repeat_writes=True, on_event=console), as_json
+        )
+
+    finish(work())
+
+
+def chat(
+    file: AgentFile,
+    id: Annotated[str | None, typer.Option("--id", help="A conversation to pick up.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Talk with an agent. Ctrl-C stops a reply, Ctrl-D leaves, and --id picks the conversation up again."""
+    from ..client.agent import Agent
+    from ..client.chat import Chat
+    from .console import Console, interactive
+
+    async def work() -> int:
+        console, code = Console(), 0
+        async with Chat.open(Agent.from_file(file), id) as talk:
+            tell(f"[run] {talk.id}; pick it up later with `timeward chat {file} --id {talk.id}`")
+            if talk.record and talk.record.running:
+                code = await console.drive(lambda _: talk.say(None, console), as_json)
+            elif talk.record and interactive():
+                say(talk.record.output)
+            while (line := await console.until_interrupted(console.read_line("> " * interactive()))) is not None:
+                try:
+                    code = (
+                        await console.drive(lambda _, line=line: talk.say(line, console), as_json)
+                        if line.strip()
+                        else code
+                    )
+                except TimewardError as error:
+                    fail(str(error))
+                    code = 1
+        return code
+
+    finish(work())

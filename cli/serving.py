@@ -1,0 +1,123 @@
+"""Commands for standing workers and servers."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..core.errors import TimewardError
+from .options import AsJson, Context, NewId, Task, finish, json_of, text_of
+from .output import say, say_json, tell
+
+server = typer.Typer(help="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def worker(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agent files.")],
+    health_port: Annotated[
+        int | None, typer.Option(envvar="TIMEWARD_HEALTH_PORT", help="Answer GET /health here.")
+    ] = None,
+    health_host: Annotated[str, typer.Option()] = "127.0.0.1",
+) -> None:
+    """Serve agents until SIGTERM or Ctrl-C, then let running calls finish."""
+    import asyncio
+    import logging
+
+    from ..client.agent import Agent
+    from ..client.fleet import serve_until
+    from ..worker.logs import JsonLines, logger
+
+    agents = [Agent.from_file(file) for file in files]
+    logging.root.handlers[0].setFormatter(JsonLines())
+    logger.setLevel(logging.INFO)
+    logging.getLogger("timeward.temporal").propagate = True
+
+    async def work() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, stop.set)
+        loop.add_signal_handler(signal.SIGINT, lambda: os._exit(1) if stop.is_set() else stop.set())
+        await serve_until(stop, agents, None if health_port is None else (health_host, health_port))
+
+    finish(work())
+
+
+def start(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name, or its file.")],
+    task: Task,
+    id: NewId = None,
+    context: Context = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run on an agent's standing workers, and print its ID."""
+    from ..client.launch import checked_id, new_start, start_run
+    from ..config.load import load_file
+    from ..core.queues import agent_queue
+    from ..worker.connection import connect
+
+    name = load_file(Path(agent)).name if agent.lower().endswith((".yaml", ".yml")) else agent
+    first, run = new_start(name, json_of(context, "--context"), text_of(task)), checked_id(id, name)
+
+    async def work() -> None:
+        connection = await connect()
+        await start_run(connection.client, run, first)
+        say_json({"id": run}) if as_json else say(run)
+        if not await connection.has_worker(agent_queue(name)):
+            tell(f'[warn] no worker is listening for "{name}"; the run begins once you start `timeward worker FILE`')
+
+    finish(work())
+
+
+def codec_server(
+    origin: Annotated[
+        str | None, typer.Option(help="The address of the Temporal UI; by default the embedded one's.")
+    ] = None,
+    port: Annotated[int, typer.Option(help="On 127.0.0.1; by default any.")] = 0,
+) -> None:
+    """Let the Temporal UI in your browser read encrypted payloads. Prints the endpoint to give it."""
+    import asyncio
+    import secrets
+
+    from ..config.home import home
+    from ..worker.codec import KEY_VARIABLE, Cipher, data_converter
+    from ..worker.connection import configured_server, connect
+    from ..worker.endpoints import codec_endpoint
+
+    codec, token = data_converter(None if configured_server() else home()).payload_codec, secrets.token_urlsafe(16)
+    if not isinstance(codec, Cipher):
+        raise TimewardError(f"there is nothing to decrypt with; set {KEY_VARIABLE}")
+
+    async def work() -> None:
+        if not (ui := origin or (await connect()).link("")):
+            raise TimewardError("pass the address of the Temporal UI with --origin")
+        with codec_endpoint(port, codec, ui, token) as bound:
+            say(f"http://127.0.0.1:{bound}/{token}")
+            await asyncio.Event().wait()
+
+    finish(work())
+
+
+@server.command()
+def status(as_json: AsJson = False) -> None:
+    """Say whether it runs, and where. Exits 1 if it does not."""
+    from ..config.home import home
+    from ..worker.server import running_server
+
+    found = running_server(home())
+    if as_json:
+        facts = {"pid": found.pid, "address": found.address, "ui": found.ui} if found else {}
+        say_json({"running": bool(found), **facts, "home": str(home())})
+    else:
+        say(f"running at {found.address} (pid {found.pid}), with its UI at {found.ui}" if found else "not running")
+    raise typer.Exit(int(not found))
+
+
+@server.command()
+def stop(as_json: AsJson = False) -> None:
+    """Stop it. Its runs stay on disk, and the next command starts it again."""
+    from ..config.home import home
+    from ..worker.server import stop_server
+
+    stopped = stop_server(home())
+    say_json({"stopped": stopped}) if as_json else say("stopped" if stopped else "not running")

@@ -1,0 +1,164 @@
+"""A local HTTP server that speaks Anthropic's and OpenAI's APIs from a script, and rejects what they reject."""
+
+import itertools
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from ..core.conversation import CHARS_PER_TOKEN
+from ..core.outcome import Json
+from .rules import anthropic_problems, openai_problems, signature
+from .script import ApiError, Line, Script, Turn
+from .streams import AnthropicStream, OpenAIStream
+
+_REQUEST_BYTES = 32_000_000
+_KEEP_ALIVE_S = 0.1
+
+
+class ScriptedModel:
+    """Use it in a `with` block. `requests` has the body of each request, and `rejected` what was wrong with any.
+
+    Requests to summarise for compaction take no line of the script: they get `summary`. A prompt over
+    `context_tokens` is refused as too long.
+    """
+
+    def __init__(
+        self, script: Script, *, summary: Line = "A summary of the earlier steps.", context_tokens: int | None = None
+    ) -> None:
+        self.requests: list[Json] = []
+        self.rejected: list[str] = []
+        self.keeps_requests = True
+        self.closed = threading.Event()
+        lines = iter(() if callable(script) else script)
+        self._next = (
+            script if callable(script) else lambda _: next(lines, ApiError(400, "the script has no more replies"))
+        )
+        self._summary, self._context_tokens, self._ids = summary, context_tokens, itertools.count(1)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that point another process at this model."""
+        urls = {"ANTHROPIC_BASE_URL": self.url, "OPENAI_BASE_URL": f"{self.url}/v1"}
+        return {**urls, "ANTHROPIC_API_KEY": "scripted-model-key", "OPENAI_API_KEY": "scripted-model-key"}
+
+    @property
+    def client_options(self) -> Json:
+        key = "scripted-model-key"
+        return {
+            "anthropic": {"base_url": self.url, "api_key": key},
+            "openai": {"base_url": f"{self.url}/v1", "api_key": key},
+        }
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def reply_to(self, body: bytes, openai: bool) -> ApiError | tuple[Turn, list[Json], dict[str, int]]:
+        if len(body) > _REQUEST_BYTES:
+            return ApiError(413, "the request is too large", "request_too_large")
+        request, tokens = json.loads(body), len(body) // CHARS_PER_TOKEN
+        if self.keeps_requests:
+            self.requests.append(request)
+        if problem := next((openai_problems if openai else anthropic_problems)(request), None):
+            self.rejected.append(problem)
+            return ApiError(400, problem, "invalid_request_error")
+        if self._context_tokens and tokens > self._context_tokens:
+            message = f"prompt is too long: {tokens} tokens > {self._context_tokens} maximum"
+            return ApiError(400, message, "invalid_request_error", "context_length_exceeded" if openai else None)
+        summarising = len(request["messages"]) == 1 and b'"<record>\\n' in body[:1000]
+        line: Any = self._summary if summarising else self._next(request)
+        if isinstance(line, ApiError):
+            return line
+        turn = line if isinstance(line, Turn) else Turn(line)
+        blocks = turn.blocks
+        for block in blocks:
+            if block["type"] == "tool_use":
+                block.setdefault("id", f"toolu_{next(self._ids)}")
+            elif block["type"] == "thinking":
+                block.setdefault("signature", signature(request, request["messages"], block["thinking"]))
+        return (
+            turn,
+            blocks,
+            {"input_tokens": tokens, "output_tokens": len(str(blocks)) // CHARS_PER_TOKEN, **(turn.usage or {})},
+        )
+
+
+class _Server(ThreadingHTTPServer):
+    model: ScriptedModel
+    request_queue_size = 1024
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1
+    server: _Server  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def finish(self) -> None:
+        with suppress(ConnectionError):
+            super().finish()
+
+    def do_POST(self) -> None:
+        openai, size = self.path.endswith("/chat/completions"), int(self.headers["Content-Length"])
+        if len(body := self.rfile.read(size)) < size:
+            raise ConnectionResetError
+        stream, reply = OpenAIStream() if openai else AnthropicStream(), self.server.model.reply_to(body, openai)
+        if isinstance(reply, ApiError):
+            body = json.dumps(stream.error(reply)).encode()
+            self._begin(
+                reply.status, {**reply.headers, "Content-Type": "application/json", "Content-Length": str(len(body))}
+            )
+            self.wfile.write(body)
+            return
+        turn, blocks, usage = reply
+        stop = turn.stop_reason or ("tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn")
+        self._begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        for data in self._played(turn, stream, stream.events(blocks, stop, usage)):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _played(
+        self, turn: Turn, stream: AnthropicStream | OpenAIStream, events: Iterator[bytes | None]
+    ) -> Iterator[bytes]:
+        for event in events:
+            if event:
+                yield event
+                continue
+            until = time.monotonic() + (1e9 if turn.fault == "stall" else turn.pause)
+            while (left := until - time.monotonic()) > 0:
+                self.wfile.flush()
+                if self.server.model.closed.wait(min(left, _KEEP_ALIVE_S)):
+                    raise ConnectionResetError
+                yield stream.keep_alive
+            if turn.fault == "break":
+                self.wfile.flush()
+                raise ConnectionResetError
+            if turn.fault == "error":
+                yield stream.encode(stream.error(ApiError(529, "Overloaded", "overloaded_error")))
+            if turn.fault:
+                return
+
+    def _begin(self, status: int, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,124 @@
+"""What the model APIs reject."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..core.conversation import THINKING, text_block
+from ..core.digest import digest
+from ..core.outcome import Json
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_FIELDS = {
+    "model", "max_tokens", "messages", "stream", "system", "tools", "tool_choice", "thinking", "output_config",
+    "cache_control", "metadata", "stop_sequences", "anthropic_version",
+}  # fmt: skip
+_BLOCK_FIELDS = {
+    "text": {"text", "citations"},
+    "image": {"source"},
+    "tool_use": {"id", "name", "input", "caller"},
+    "tool_result": {"tool_use_id", "content", "is_error"},
+    "thinking": {"thinking", "signature"},
+    "redacted_thinking": {"data"},
+}
+
+
+def assert_well_formed(messages: Sequence[Any]) -> None:
+    """Fail unless Claude's API would take this conversation: above all, each call has its one result."""
+    if problems := list(_conversation(messages)):
+        raise AssertionError("; ".join(problems[:5]))
+
+
+def signature(request: Json, messages: Sequence[Json], thought: str) -> str:
+    said = [[_unmarked(block) for block in _blocks(message)] for message in messages]
+    return f"signed-{digest(request.get('model'), request.get('system'), request.get('tools'), said, thought)}"
+
+
+def anthropic_problems(request: Json) -> Iterator[str]:
+    yield from (f"{key}: Extra inputs are not permitted" for key in request.keys() - _FIELDS)
+    yield from (f"{key}: Field required" for key in ("max_tokens", "messages") if not request.get(key))
+    tools: list[Json] = request.get("tools", [])
+    if len({tool["name"] for tool in tools}) < len(tools):
+        yield "tools: names must be unique"
+    for tool in tools:
+        schema = tool["input_schema"]
+        if (
+            not _NAME.fullmatch(tool["name"])
+            or schema.get("type") != "object"
+            or {"oneOf", "anyOf", "allOf"} & schema.keys()
+        ):
+            yield f"tools: {tool['name']} has a name or an input_schema that is not allowed"
+    messages: list[Json] = request.get("messages", [])
+    yield from _conversation(messages)
+    if messages and messages[-1]["role"] == "assistant" and _blocks(messages[-1])[-1]["type"] == "text":
+        yield "messages: this model does not take a prefilled reply"
+    for index, message in enumerate(messages):
+        for block in _blocks(message):
+            signed = block["type"] == "thinking" and block.get("signature", "").startswith("signed-")
+            if signed and block["signature"] != signature(request, messages[:index], block["thinking"]):
+                yield f"messages.{index}: a thinking block, or what came before it, was changed"
+
+
+def openai_problems(request: Json) -> Iterator[str]:
+    waiting: list[str] = []
+    for tool in request.get("tools", []):
+        if not _NAME.fullmatch(name := tool["function"]["name"]) or len(name) > 64:
+            yield f"tools: {name} is not a valid name"
+    for index, message in enumerate([*request["messages"], {"role": "end", "content": "."}]):
+        if message["role"] == "tool":
+            if message.get("tool_call_id") not in waiting or not isinstance(message["content"], str):
+                yield f"messages.{index}: a tool message must be text, and answer a call before it"
+            waiting = [call for call in waiting if call != message.get("tool_call_id")]
+            continue
+        if waiting:
+            yield f"messages.{index}: no tool message answers {waiting[0]}"
+        waiting = [call["id"] for call in message.get("tool_calls", [])]
+        if len(set(waiting)) < len(waiting) or not all(waiting) or not (waiting or message["content"]):
+            yield f"messages.{index}: it is empty, or has a missing or repeated call ID"
+
+
+def _blocks(message: Json) -> list[Json]:
+    return [text_block(message["content"])] if isinstance(message["content"], str) else message["content"]
+
+
+def _unmarked(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def _conversation(messages: Sequence[Json]) -> Iterator[str]:
+    seen: set[str] = set()
+    waiting: list[str] = []
+    for index, message in enumerate(messages):
+        blocks, at = _blocks(message), f"messages.{index}"
+        if not blocks or (index == 0 and message["role"] != "user"):
+            yield f"{at}: it is empty, or opens the conversation without being the user's"
+        results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        if sorted(results) != sorted(waiting) or (results and message["role"] != "user"):
+            yield f"{at}: its results {results} do not match the calls before it, {waiting}"
+        if any(block["type"] != "tool_result" for block in blocks[: len(results)]):
+            yield f"{at}: results must come first"
+        if blocks and blocks[-1]["type"] in THINKING:
+            yield f"{at}: it ends in thinking"
+        waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        for call in waiting:
+            if call in seen or not _NAME.fullmatch(call):
+                yield f"{at}: the call ID {call!r} is repeated or not valid"
+            seen.add(call)
+        yield from (f"{at}: {problem}" for block in blocks for problem in _block(block))
+    if waiting:
+        yield f"the calls {waiting} have no results"
+
+
+def _block(block: Json) -> Iterator[str]:
+    kind = block["type"]
+    if kind in _BLOCK_FIELDS and (extra := _unmarked(block).keys() - {"type", *_BLOCK_FIELDS[kind]}):
+        yield f"a {kind} block has unknown fields {sorted(extra)}"
+    if kind == "text" and not block["text"].strip():
+        yield "a text block is blank"
+    if kind == "tool_use" and not isinstance(block["input"], dict):
+        yield "a call's input must be an object"
+    if kind == "tool_result":
+        parts = _blocks(block) if block.get("content") else []
+        if block.get("is_error") and (not parts or any(part["type"] != "text" for part in parts)):
+            yield "an error result must be text, and not empty"
+        yield from (problem for part in parts for problem in _block(part))
