@@ -33,7 +33,8 @@ _EXPORTS = {
     "client.plugin": "AgentPlugin",
     "config.builtins": "bash edit_file read_file search write_file",
     "config.functions": "ToolContext tool",
-    "core.errors": "InvalidInputError LockWaitError PermanentError RateLimitedError TimewardError ToolError UnavailableError",
+    "core.errors": "InvalidInputError LockWaitError PermanentError RateLimitedError "
+    "TimewardError ToolError UnavailableError",
     "core.events": "Event",
     "core.receipt": "Receipt",
     "history.result": "RunResult",

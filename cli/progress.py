@@ -140,9 +140,8 @@ def _lines(event: Event) -> list[str]:
             f"[warn] answer with `timeward approve {target}`, or with `deny`",
         ]
     if verdict := event.verdict:
-        return [
-            f"[warn] {'approved' if verdict.approved else 'denied'} {f'by {verdict.by} ' if verdict.by else ''}{verdict.note}".rstrip()
-        ]
+        words = ("approved" if verdict.approved else "denied", verdict.by and f"by {verdict.by}", verdict.note)
+        return [f"[warn] {' '.join(filter(None, words))}"]
     if event.type == "signal" and event.attempt:
         return [f"[warn] {event.attempt.call.name}: {event.text} sent"]
     if event.attempt and event.attempt.role not in MODEL_ROLES:
@@ -171,11 +170,8 @@ def receipt_lines(receipt: Receipt) -> list[str]:
     took, tail = format_duration(receipt.duration_ms), one_line(receipt.captured_tail.rpartition("\n")[2], 160)
     if receipt.result == "ok":
         return [] if receipt.role in MODEL_ROLES else [f"[tool] {name} ok in {took}"]
-    doubt = ", outcome unknown" * receipt.outcome_unknown
-    lines.append(
-        f"[{'warn' if receipt.role in MODEL_ROLES else 'tool'}] {name} {receipt.failure or 'cancelled'} after {took}{doubt}"
-        + (f": {tail}" if tail else "")
-    )
+    tag, doubt = "warn" if receipt.role in MODEL_ROLES else "tool", ", outcome unknown" * receipt.outcome_unknown
+    lines.append(f"[{tag}] {name} {receipt.failure or 'cancelled'} after {took}{doubt}" + (f": {tail}" if tail else ""))
     if receipt.decision == "retry":
         lines.append(
             f"[retry] {name}, {receipt.reason}"

@@ -30,8 +30,8 @@ def runs(
     running: Annotated[bool, typer.Option("--running", help="Only runs that have not ended.")] = False,
     since: Since = None,
     until: Since = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Runs on a page: 50 in a table, else all.")] = None,
-    page: Annotated[int, typer.Option(min=1)] = 1,
+    limit: Annotated[int | None, typer.Option(ge=1, help="Runs on a page: 50 in a table, else all.")] = None,
+    page: Annotated[int, typer.Option(ge=1)] = 1,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:

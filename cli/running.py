@@ -113,9 +113,8 @@ def fork(
         if writes := writes_from(record, at):
             tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
             for write in writes:
-                tell(
-                    f"  step {write.step}: {write.tool} ({'outcome unknown' if write.outcome_unknown else write.result})"
-                )
+                result = "outcome unknown" if write.outcome_unknown else write.result
+                tell(f"  step {write.step}: {write.tool} ({result})")
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")
         return await console.drive(

@@ -48,7 +48,7 @@ def timeline(receipts: Sequence[Receipt]) -> None:
             r.tool + ("" if r.role in ("call", "model") else f" ({r.role})"),
             r.attempt,
             f"{format_duration(r.duration_ms)} of {format_duration(r.budget.soft_ms)}",
-            " ".join(filter(None, (r.failure or r.result, r.signal, r.outcome_unknown and "(outcome unknown)"))),
+            " ".join(filter(None, (r.failure or r.result, r.signal, "(outcome unknown)" * r.outcome_unknown))),
             "" if r.decision == "done" else f"{r.decision}{f' to {r.fallback}' if r.fallback else ''}: {r.reason}",
         )
         for r in sorted(receipts, key=lambda receipt: (receipt.step, receipt.started_at))

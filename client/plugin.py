@@ -19,11 +19,12 @@ class AgentPlugin(SimplePlugin):
     """
 
     def __init__(self, *agents: Agent[Any], deps: Any = None) -> None:
-        super().__init__("timeward", run_context=self._serve)
+        super().__init__("timeward", run_context=self._serve)  # pyright: ignore[reportUnknownMemberType]
         self._drivers, self._deps = [agent.driver for agent in agents], deps
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        self._drivers = [replace(driver, client=config.get("client"), _connection=None) for driver in self._drivers]
+        client = config.get("client")  # pyright: ignore[reportUnknownMemberType]
+        self._drivers = [replace(driver, client=client, _connection=None) for driver in self._drivers]
         return super().configure_worker(config)
 
     @asynccontextmanager

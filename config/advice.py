@@ -68,7 +68,8 @@ def _about(tool: ToolSpec, definition: Definition) -> Iterator[str]:
     for key, limit in (("step_timeout_ms", manifest.step_timeout_ms), ("task_timeout_ms", manifest.task_timeout_ms)):
         if limit and limit < limits.hard_ms and tool.kind != "agent":
             effect = "every call is denied" if tool.policy.effect == "destructive" else "it is cut and not retried"
-            yield f"its {format_duration(limits.hard_ms)} cannot be reached within {key} ({format_duration(limit)}), so {effect}"
+            hard, within = format_duration(limits.hard_ms), format_duration(limit)
+            yield f"its {hard} cannot be reached within {key} ({within}), so {effect}"
             break
     if budget.soft_ms < limits.soft_ms:
         yield f"its soft deadline cannot be reached: hard less grace leaves {format_duration(budget.soft_ms)}"

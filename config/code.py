@@ -40,7 +40,7 @@ class Code:
             own_name, keys = getattr(tool, "__name__", type(tool).__name__), keys_of(tool)
         else:
             raise TimewardError(f"{tool!r:.60} is not a tool; pass a function, a built-in tool or agent.as_tool()")
-        own_name = keys.pop("name", own_name)
+        own_name = str(keys.pop("name", own_name))
         name = name or own_name
         if name in self.objects:
             if self.objects[name] != tool:

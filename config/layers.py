@@ -85,7 +85,7 @@ def _explain(error: ErrorDetails, data: Any) -> tuple[Key, str]:
     """The key as the file spells it, without the union members that pydantic adds, and a message for it."""
     key: list[str | int] = []
     for part in error["loc"]:
-        if (type(data) is dict and part in data) or (type(data) is list and isinstance(part, int)):
+        if part in data if isinstance(data, dict) else isinstance(data, list) and isinstance(part, int):
             key.append(part)
             data = cast(Any, data)[part]
     match error["type"]:

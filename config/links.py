@@ -38,6 +38,7 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
     for tool in tools.values():
         for key, target in _named_by(tool).items():
             offered = [*tool.parameters, *(APPROVAL_FACTS if key == "approval" else ())]
+            offered += _passed_down(tools, tool.name) if key == "fallback" else []
             yield ("tools", tool.name, key), target, offered if tool.name in manifest.tools else None
     if manifest.on_dead_letter:
         yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
@@ -47,6 +48,14 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
             raise MisconfiguredError(
                 ("agent", "on_approval"), "this tool needs an approval itself; set its approval to none"
             )
+
+
+def _passed_down(tools: Mapping[str, ToolSpec], name: str) -> list[str]:
+    """Each tool in a chain of fallbacks picks from the arguments of the call that began it."""
+    above = [name]
+    for below in above:
+        above += [tool.name for tool in tools.values() if tool.fallback == below and tool.name not in above]
+    return [parameter for tool in above[1:] for parameter in tools[tool].parameters]
 
 
 def _check_cycles(tools: Mapping[str, ToolSpec], chain: list[str], acyclic: set[str]) -> None:

@@ -65,7 +65,8 @@ def _imported(layers: list[Source], code: Code) -> Source:
                 function = import_object(section.python, folder_of(layers, "tools", name, "python"))
                 code.add(function, name=name)
             except (Exception, SystemExit) as error:
-                problem = f"cannot import {section.python} ({type(error).__name__}: {error}); it is looked for beside this file"
+                cause = f"{type(error).__name__}: {error}"
+                problem = f"cannot import {section.python} ({cause}); it is looked for beside this file"
                 raise MisconfiguredError(("tools", name, "python"), problem) from None
     return layers_of(Source("@tool", layers[-1].folder, {"tools": code.entries}))[-1]
 

@@ -13,7 +13,7 @@ from .schema import AgentFile, BudgetSection
 def settings_of(file: AgentFile, class_name: str, *own: BudgetSection) -> Json:
     base = [] if class_name == "model" else [{"failures": as_layer(file.failures)}, as_layer(file.defaults)]
     settings: Json = {}
-    for layer in (*base, as_layer(file.classes.get(class_name, {})), *map(as_layer, own)):
+    for layer in (*base, as_layer(file.classes.get(class_name, BudgetSection())), *map(as_layer, own)):
         settings = overlay(settings, {key: layer[key] for key in layer if key in BudgetSection.model_fields})
     return settings
 

@@ -109,7 +109,9 @@ class Section(BaseModel):
 
 
 class FailureSection(Section):
-    max_retries: Count | Literal["tool"] | None = Field(None, description="A count, or `tool` to share the tool's.")
+    max_retries: Count | Literal["tool"] | None = Field(
+        default=None, description="A count, or `tool` to share the tool's."
+    )
     backoff_ms: Time | None = None
     max_backoff_ms: Time | None = None
     then: Annotated[Then, _WORD] | None = None
@@ -125,20 +127,24 @@ Predicate = Annotated[Callable[..., object], WithJsonSchema({"not": {}})]
 class BudgetSection(Section):
     """What `defaults`, a class or a tool may set."""
 
-    timeout: TimeWithUnit | None = Field(None, description="Short for soft_timeout_ms. Needs a unit.")
-    soft_timeout_ms: Deadline | None = Field(None, description="When the call gets SIGTERM and has failed.")
-    grace_timeout_ms: Time | None = Field(None, description="From SIGTERM to SIGKILL.")
-    hard_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(None, description="The most for one attempt.")
-    heartbeat_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
-        None, description="A worker silent for this long is lost."
+    timeout: TimeWithUnit | None = Field(default=None, description="Short for soft_timeout_ms. Needs a unit.")
+    soft_timeout_ms: Deadline | None = Field(default=None, description="When the call gets SIGTERM and has failed.")
+    grace_timeout_ms: Time | None = Field(default=None, description="From SIGTERM to SIGKILL.")
+    hard_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
+        default=None, description="The most for one attempt."
     )
-    stall_timeout_ms: Deadline | None = Field(None, description="Ends a tool that prints nothing for this long.")
+    heartbeat_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
+        default=None, description="A worker silent for this long is lost."
+    )
+    stall_timeout_ms: Deadline | None = Field(
+        default=None, description="Ends a tool that prints nothing for this long."
+    )
     max_retries: Count | None = None
     effect: Annotated[Effect, _WORD] | None = None
     failures: dict[FailureName, FailureSection] = {}
     approval: Annotated[Literal["human", "none"], _WORD] | ApprovalTool | Predicate | None = None
     approval_timeout_ms: Deadline | None = None
-    max_concurrent: Positive | None = Field(None, description="Attempts at once on one worker.")
+    max_concurrent: Positive | None = Field(default=None, description="Attempts at once on one worker.")
     isolation: Annotated[Literal["process", "inline"], _WORD] | None = None
 
     @model_validator(mode="after")
@@ -180,38 +186,42 @@ class HttpSection(Section):
         BeforeValidator(lambda value: str(value).upper()),
     ] = "GET"
     headers: Texts = {}
-    body: Any = Field(None, alias="json")
+    body: Any = Field(default=None, alias="json")
 
 
 class ToolSection(BudgetSection):
-    class_name: str | None = Field(None, alias="class")
+    class_name: str | None = Field(default=None, alias="class")
     description: str | None = None
-    command: Argv | None = Field(None, description="argv. No shell runs it.")
-    python: str | None = Field(None, description="module:function, imported from this file's folder.")
+    command: Argv | None = Field(default=None, description="argv. No shell runs it.")
+    python: str | None = Field(default=None, description="module:function, imported from this file's folder.")
     http: HttpSection | None = None
     builtin: Annotated[Literal["bash", "read_file", "write_file", "edit_file", "search"], _WORD] | None = None
-    agent: str | None = Field(None, description="The file of a sub-agent.")
-    parameters: dict[str, Json | None] = Field({}, description="A JSON Schema each; required unless it has a default.")
+    agent: str | None = Field(default=None, description="The file of a sub-agent.")
+    parameters: dict[str, Json | None] = Field(
+        default={}, description="A JSON Schema each; required unless it has a default."
+    )
     env: Texts = {}
     cwd: str | None = None
     secrets: Secrets = {}
     classify: list[RuleSection] = []
-    reset: str | None = Field(None, description="A tool to run after each killed attempt.")
-    fallback: str | None = Field(None, description="A tool to run when the attempts are spent.")
-    hidden: bool = Field(False, description="Not offered to the model.")
-    max_timeout_ms: Deadline = Field(1_800_000, description="For bash: the longest timeout that the model may ask for.")
+    reset: str | None = Field(default=None, description="A tool to run after each killed attempt.")
+    fallback: str | None = Field(default=None, description="A tool to run when the attempts are spent.")
+    hidden: bool = Field(default=False, description="Not offered to the model.")
+    max_timeout_ms: Deadline = Field(
+        default=1_800_000, description="For bash: the longest timeout that the model may ask for."
+    )
 
 
 class McpSection(BudgetSection):
-    class_name: str | None = Field(None, alias="class")
+    class_name: str | None = Field(default=None, alias="class")
     command: Argv | None = None
     url: str | None = None
     env: Texts = {}
     cwd: str | None = None
     headers: Texts = {}
     secrets: Secrets = {}
-    include: Names | None = Field(None, description="The server's tools to offer; default: all.")
-    trust_hints: bool = Field(False, description="Take the server's word that a tool is read-only.")
+    include: Names | None = Field(default=None, description="The server's tools to offer; default: all.")
+    trust_hints: bool = Field(default=False, description="Take the server's word that a tool is read-only.")
     start_timeout_ms: Deadline = 15_000
 
 
@@ -240,8 +250,10 @@ class AgentSection(Section):
     prices: dict[str, Price] = {}
     output_schema: Json | None = None
     workspace: str | None = None
-    local_files: bool | None = Field(None, description="Keep a run's calls on the host where it began.")
-    history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(4000, description="Continue as new beyond this.")
+    local_files: bool | None = Field(default=None, description="Keep a run's calls on the host where it began.")
+    history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(
+        default=4000, description="Continue as new beyond this."
+    )
     on_dead_letter: str | None = None
     on_approval: str | None = None
 

@@ -65,7 +65,7 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)  # pyright: ignore
 
 
 def _keep_as_text(node: yaml.Node, of_mapping: bool) -> None:
@@ -124,7 +124,9 @@ def _check_size(path: Path, content: bytes) -> None:
             sizes[anchor] = total - before
         if total > MAX_BYTES or len(open_nodes) > MAX_DEPTH:
             cause = "its aliases expand past 1 MB" if total > MAX_BYTES else f"it nests deeper than {MAX_DEPTH} levels"
-            raise TimewardError(f"{path}:{event.start_mark.line + 1}: {cause}; write it out more simply")
+            raise TimewardError(
+                f"{path}:{event.start_mark.line + 1 if event.start_mark else 1}: {cause}; write it out more simply"
+            )
 
 
 def _check_keys(source: Source, node: yaml.Node, key: Key) -> None:

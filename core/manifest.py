@@ -50,7 +50,7 @@ class ToolSpec:
 
     @property
     def defaults(self) -> Json:
-        return {name: s["default"] for name, s in self.parameters.items() if s is not True and "default" in s}
+        return {name: s["default"] for name, s in self.parameters.items() if "default" in s}
 
     def declared(self, offered: Json) -> Json:
         """The offered arguments that this tool declares, with objects as JSON where it wants text."""

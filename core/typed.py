@@ -57,11 +57,11 @@ def checker(schema: Json) -> Callable[[Any], str]:
     from referencing.exceptions import Unresolvable
 
     # An empty registry, so that a `$ref` is never fetched from the network.
-    validator: Any = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    validator: Any = validator_for(schema, Draft202012Validator)(schema, registry=Registry[Any]())
 
     def check(value: Any) -> str:
         try:
-            errors = list(islice(validator.iter_errors(value), 5))
+            errors = list[Any](islice(cast(Any, validator).iter_errors(value), 5))
         except Unresolvable:
             return ""
         return "; ".join(

@@ -21,7 +21,8 @@ from .events import codec_for
 from .reader import read_run
 from .record import Record
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 _AT_ONCE = 8
 _PLAIN = re.compile(r"[\w./ -]+", re.ASCII)
 _CLOSED_FROM_OUTSIDE: dict[WorkflowExecutionStatus | None, StopReason | None] = {

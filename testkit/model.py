@@ -4,7 +4,7 @@ import itertools
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -34,7 +34,7 @@ class ScriptedModel:
         self.keeps_requests = True
         self.closed = threading.Event()
         lines = iter(() if callable(script) else script)
-        self._next = (
+        self._next: Callable[[Json], Line] = (
             script if callable(script) else lambda _: next(lines, ApiError(400, "the script has no more replies"))
         )
         self._summary, self._context_tokens, self._ids = summary, context_tokens, itertools.count(1)

@@ -64,7 +64,8 @@ def openai_problems(request: Json) -> Iterator[str]:
     for tool in request.get("tools", []):
         if not _NAME.fullmatch(name := tool["function"]["name"]) or len(name) > 64:
             yield f"tools: {name} is not a valid name"
-    for index, message in enumerate([*request["messages"], {"role": "end", "content": "."}]):
+    messages: list[Json] = [*request["messages"], {"role": "end", "content": "."}]
+    for index, message in enumerate(messages):
         if message["role"] == "tool":
             if message.get("tool_call_id") not in waiting or not isinstance(message["content"], str):
                 yield f"messages.{index}: a tool message must be text, and answer a call before it"

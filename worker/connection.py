@@ -128,12 +128,10 @@ async def connect(private_home: Path | None = None) -> Connection:
 
 
 async def _connect_to(home: Path, settings: dict[str, Any]) -> Connection:
-    converter, namespace = data_converter(), settings.get("namespace") or "default"
+    converter, namespace = data_converter(), settings.setdefault("namespace", "default")
     try:
         async with asyncio.timeout(_CONNECT_S):
-            client = await Client.connect(
-                **{**settings, "namespace": namespace}, data_converter=converter, runtime=sdk_runtime()
-            )
+            client = await Client.connect(**settings, data_converter=converter, runtime=sdk_runtime())
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     except (RuntimeError, TimeoutError, RPCError, ValueError) as error:
         cause = error.message if isinstance(error, RPCError) else _brief(error)

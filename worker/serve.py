@@ -1,6 +1,7 @@
 """Temporal workers for an agent's queues."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -19,6 +20,7 @@ from .runtime import Runtime
 
 _ACTIVITY_SLOTS = 100_000
 """A slot costs nothing, and with enough of them hung tools and queued calls starve no others."""
+_builds = itertools.count(1)
 _CACHED_RUNS = 2000
 _STICKY = timedelta(seconds=1)
 """How long the server waits for the worker that last had a run, which may be dead."""
@@ -41,12 +43,15 @@ async def serve(
     letters = dead_letter_queue(definition.name, place) if definition else ""
     claims = Claims(connection.home) if connection.server else None
     dispatch = Dispatch(runtime, letters, host, await connection.indexed(), claims, publish, winding_up)
+    # The SDK refuses two workers of one build on one queue, and its own ID for a build hashes every loaded module.
+    build = f"timeward-{next(_builds)}"
     workers = [
         Worker(
             connection.client,
             task_queue=queue,
             workflows=[] if queue == host else [AgentWorkflow, DeadLetterWorkflow],
             activities=[dispatch.perform] if runtime or winding_up else [],
+            build_id=build,
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=_ACTIVITY_SLOTS,
             max_cached_workflows=_CACHED_RUNS,

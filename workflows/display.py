@@ -79,7 +79,7 @@ class Display:
             for name in changed
         ]
         if updates and self.indexed:
-            workflow.upsert_search_attributes(updates)
+            workflow.upsert_search_attributes(updates)  # pyright: ignore[reportUnknownMemberType]
         if changed or workflow.time() - self._written_at >= _MEMO_EVERY_S:
             workflow.upsert_memo({MEMO: pack(facets)})
             self._written_at = workflow.time()

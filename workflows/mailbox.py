@@ -23,7 +23,7 @@ class Mailbox:
         self.orders: list[Redrive | Discard] = []
         self.verdicts: dict[str, Verdict] = {}
         self.cancelled_calls: set[str] = set()
-        workflow.set_dynamic_signal_handler(self._receive)
+        workflow.set_dynamic_signal_handler(self._receive)  # pyright: ignore[reportUnknownMemberType]
 
     def _receive(self, name: str, arguments: Sequence[RawValue]) -> None:
         try:

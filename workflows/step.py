@@ -57,9 +57,7 @@ async def run_calls(run: Execution, reply: Reply) -> None:
     if repeated:
         names = ", ".join(dict.fromkeys(repeated))
         run.note(
-            Said(
-                f"You repeat yourself: the same call to {names} has had the same result three times. Try something else."
-            )
+            Said(f"You repeat yourself: one call to {names} has had the same result three times. Try something else.")
         )
 
 

@@ -189,7 +189,8 @@ class ToolAttempts(Attempts):
     async def _notify(self, approval: Approval) -> None:
         call = Call(approval.call, approval.tool, approval.input)
         arguments = json.dumps(call.input, ensure_ascii=False)[:1000]
-        message = f"Run {self.run.id} waits for approval of {call.name} {arguments}. Answer with: timeward approve {self.run.id} --call {call.id}"
+        answer = f"timeward approve {self.run.id} --call {call.id}"
+        message = f"Run {self.run.id} waits for approval of {call.name} {arguments}. Answer with: {answer}"
         if notice := self.aide(self.run.manifest.on_approval, "notice", {**self.facts(call, message), "call": call.id}):
             await notice.result()
 

@@ -143,9 +143,9 @@ class _Reading:
         call, name, arguments = self._open.get(part.get("index")), function.get("name"), function.get("arguments") or ""
         other = call and (part.get("id") or call["id"]) != call["id"]
         if not call or other or (name and arguments and _is_whole(call["input"])):
-            call = {"type": "tool_use", "id": part.get("id") or "", "name": "", "input": []}
+            fresh: Json = {"type": "tool_use", "id": part.get("id") or "", "name": "", "input": list[str]()}
+            call = self._open[part.get("index")] = fresh
             self._calls.append(call)
-            self._open[part.get("index")] = call
         call["name"] = call["name"] or name
         call["input"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 

@@ -4,11 +4,12 @@ import inspect
 import io
 import pickle
 import pkgutil
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle  # pyright: ignore[reportMissingTypeStubs]
 
@@ -36,7 +37,24 @@ class Packed:
 
 def pickled(function: Function) -> Packed:
     """A module's function goes by its name. That of a script, a notebook or a closure is copied with what it uses."""
-    return Packed(cloudpickle.dumps(function))  # pyright: ignore[reportUnknownMemberType]
+    module, pickler = sys.modules.get(getattr(function, "__module__", "")), cast(Any, cloudpickle)
+    if module is None or module.__name__ in pickler.list_registry_pickle_by_value() or _importable(module):
+        return Packed(pickler.dumps(function))
+    pickler.register_pickle_by_value(module)
+    try:
+        return Packed(pickler.dumps(function))
+    finally:
+        pickler.unregister_pickle_by_value(module)
+
+
+def _importable(module: ModuleType) -> bool:
+    """Whether another process would find it by its name. One loaded from a path, as pytest can, it would not."""
+    spec, parts = None, module.__name__.split(".")
+    for depth in range(1, len(parts) + 1):
+        name, places = ".".join(parts[:depth]), spec and list(spec.submodule_search_locations or ())
+        if not (spec := next(filter(None, (finder.find_spec(name, places) for finder in sys.meta_path)), None)):
+            return False
+    return bool(spec) and spec.origin == getattr(module.__spec__, "origin", None)
 
 
 class Loaded:

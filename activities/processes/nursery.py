@@ -51,7 +51,7 @@ def _fork(control: socket.socket, descriptors: list[int], functions: Mapping[str
             return [pid]
         control.close()
         # A service manager signals every process of a worker that it stops, and running calls should still finish.
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda _number, _frame: None)
         supervise(Channel(socket.socket(fileno=descriptors[0])), functions, descriptors[1:])
     except OSError:
         return []

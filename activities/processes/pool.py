@@ -1,6 +1,7 @@
 """Supervisors as the worker sees them: warm, lent for one call, and gone with the worker."""
 
 import asyncio
+import os
 import pickle
 import socket
 import subprocess
@@ -77,7 +78,7 @@ class Pool:
         ours, its = socket.socketpair()
         ours.setblocking(False)
         with its, tempfile.TemporaryFile() as table:
-            pickle.dump((sys.path, self._functions), table)
+            pickle.dump((list(map(os.path.abspath, sys.path)), self._functions), table)
             table.flush()
             process = subprocess.Popen(
                 [sys.executable, "-Puc", _ENTRY, str(its.fileno()), str(table.fileno()), "preload"],

@@ -23,7 +23,7 @@ def wake_on_child_exit() -> int:
     """A descriptor that turns readable whenever a child ends."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
     if (previous := signal.set_wakeup_fd(writable, warn_on_full_buffer=False)) != -1:
         os.close(previous)
     return readable

@@ -69,12 +69,16 @@ class Functions:
             capture.feed(f"{line}\n".encode(errors="replace"))
             live.line(capture.line())
 
+        def report(line: str) -> None:
+            if not stopped.is_set():
+                loop.call_soon_threadsafe(show, line)
+
         context = replace(
             work.context,
             deps=self._deps,
             deadline=time.time() + soft_s,
             _ends_at=time.monotonic() + soft_s,
-            _output=lambda line: stopped.is_set() or loop.call_soon_threadsafe(show, line),
+            _output=report,
             _stopped=stopped.is_set,
         )
 

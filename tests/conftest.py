@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from support import Project, Service
+from timeward.worker.server import stop_server
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, timeward_home, tmp_path):
+    """No test reaches a server, model or collector that the developer has configured."""
+    for name in list(os.environ):
+        if name.startswith(("TEMPORAL_", "ANTHROPIC_", "OPENAI_", "OTEL_", "TIMEWARD_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TIMEWARD_HOME", str(timeward_home))
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-profile.toml"))
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def kit(timeward_kit):
+    return timeward_kit
+
+
+@pytest.fixture
+def project(tmp_path, kit):
+    with Project(tmp_path, kit) as made:
+        yield made
+
+
+@pytest.fixture
+def own_home(tmp_path_factory, monkeypatch, isolated):
+    """For a test that lists all runs, or stops the server."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("TIMEWARD_HOME", str(home))
+    yield home
+    stop_server(home)
+
+
+@pytest.fixture
+def service():
+    with Service() as running:
+        yield running
