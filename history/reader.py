@@ -49,7 +49,7 @@ async def histories(
         try:
             history = await client.get_workflow_handle(run, run_id=execution).fetch_history()
         except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
+            if error.status != RPCStatusCode.NOT_FOUND and run:
                 raise
             if newest:
                 raise NotFoundError(run) from None

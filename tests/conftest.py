@@ -1,9 +1,14 @@
 import os
+import shutil
+import subprocess
+import tempfile
+from functools import partial
 
 import pytest
 
+from programs import postgres_folder
 from support import Project, Service
-from timeward.worker.server import stop_server
+from timeward.worker.server import free_ports, stop_server
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +47,18 @@ def own_home(tmp_path_factory, monkeypatch, isolated):
 def service():
     with Service() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a real PostgreSQL server, which refuses to run as root."""
+    programs, user, [port] = postgres_folder(), "nobody" if os.geteuid() == 0 else None, free_ports(0)
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        control = partial(subprocess.run, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        control([programs / "initdb", "-D", "data", "-U", "app", "-A", "trust", "--no-sync", "-E", "UTF8", "--no-locale"])
+        options = f"-p {port} -h 127.0.0.1 -k {folder}"
+        control([programs / "pg_ctl", "-D", "data", "-l", "log", "-o", options, "start"])
+        yield f"postgresql://app@127.0.0.1:{port}/postgres"
+        control([programs / "pg_ctl", "-D", "data", "-m", "immediate", "stop"])

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from uuid import uuid4
 import psutil
 import yaml
 
+from programs import chromium_path
 from timeward.core.conversation import blocks_of, result_text
 from timeward.testkit import ScriptedModel, assert_well_formed
 
@@ -178,7 +178,7 @@ class Request:
 
 
 class Service(ThreadingHTTPServer):
-    """Gives `answers` in order, then the last. Each is a status, (status, body, headers), or a function of the handler."""
+    """Gives `answers` in order, then the last. Each is a status, (status, body, headers) or a function."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -223,7 +223,6 @@ class _Handler(BaseHTTPRequestHandler):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=found, args=quiet) as chromium:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium_path(), args=quiet) as chromium:
         yield chromium.new_page(viewport={"width": 1400, "height": 1000})

@@ -1,11 +1,14 @@
 """Temporal workers for an agent's queues."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
+from typing import Any, cast
 
+from temporalio.client import Client
+from temporalio.service import ServiceClient
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..core.events import Event
@@ -20,7 +23,6 @@ from .runtime import Runtime
 
 _ACTIVITY_SLOTS = 100_000
 """A slot costs nothing, and with enough of them hung tools and queued calls starve no others."""
-_builds = itertools.count(1)
 _CACHED_RUNS = 2000
 _STICKY = timedelta(seconds=1)
 """How long the server waits for the worker that last had a run, which may be dead."""
@@ -43,24 +45,9 @@ async def serve(
     letters = dead_letter_queue(definition.name, place) if definition else ""
     claims = Claims(connection.home) if connection.server else None
     dispatch = Dispatch(runtime, letters, host, await connection.indexed(), claims, publish, winding_up)
-    # The SDK refuses two workers of one build on one queue, and its own ID for a build hashes every loaded module.
-    build = f"timeward-{next(_builds)}"
+    activities = [dispatch.perform] if runtime or winding_up else []
     workers = [
-        Worker(
-            connection.client,
-            task_queue=queue,
-            workflows=[] if queue == host else [AgentWorkflow, DeadLetterWorkflow],
-            activities=[dispatch.perform] if runtime or winding_up else [],
-            build_id=build,
-            workflow_runner=UnsandboxedWorkflowRunner(),
-            max_concurrent_activities=_ACTIVITY_SLOTS,
-            max_cached_workflows=_CACHED_RUNS,
-            max_eager_activity_reservations_per_workflow_task=8,
-            sticky_queue_schedule_to_start_timeout=_STICKY,
-            graceful_shutdown_timeout=timedelta() if place else timedelta(days=366),
-            # The deadlock detector takes a paused process, such as on a sleeping laptop, for a stuck workflow.
-            debug_mode=True,
-        )
+        await _worker(connection.client, queue, queue != host, activities, not place)
         for queue in filter(None, (*queues, host))
     ]
     owner, leaving = asyncio.current_task(), False
@@ -79,3 +66,30 @@ async def serve(
             *(worker.shutdown() for worker, task in zip(workers, running, strict=True) if not task.done())
         )
         await asyncio.gather(*running)
+
+
+async def _worker(
+    client: Client, queue: str, workflows: bool, activities: Sequence[Callable[..., Any]], drains: bool
+) -> Worker:
+    make = partial(
+        Worker,
+        task_queue=queue,
+        workflows=[AgentWorkflow, DeadLetterWorkflow] if workflows else [],
+        activities=activities,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_concurrent_activities=_ACTIVITY_SLOTS,
+        max_cached_workflows=_CACHED_RUNS,
+        max_eager_activity_reservations_per_workflow_task=8,
+        sticky_queue_schedule_to_start_timeout=_STICKY,
+        graceful_shutdown_timeout=timedelta(days=366 * drains),
+        # By default the SDK hashes every loaded module for this.
+        build_id="timeward",
+        # Turns off the deadlock detector, which takes a paused process for a stuck workflow.
+        debug_mode=True,
+    )
+    try:
+        return make(client)
+    except RuntimeError:
+        # The SDK allows one worker for a queue on each connection.
+        settings = cast(Any, client).config()
+        return make(Client(**{**settings, "service_client": await ServiceClient.connect(client.service_client.config)}))

@@ -63,7 +63,7 @@ async def test_a_redrive_that_succeeds_lifts_the_quarantine_of_a_live_run(projec
     await soon(lambda: hang.calls)
     (project.folder / "mended").touch()
     async with dead_letters(await agent.driver.connect(), agent) as letters:
-        assert (await letters.redrive(filed[0]))[0].status == "redriven"
+        assert (await letters.redrive(*filter(None, filed)))[0].status == "redriven"
     hang.release()
     result = await running
     assert project.lines("sent") == ["1", "1", "2"]
@@ -83,8 +83,9 @@ def test_list_show_redrive_and_discard(project):
     project.prepare({"send": SEND}, [call("send", to="nobody"), "Done."] * 2)
     first, second = (project.cli("run", "agent.yaml", "Go.", "--json").json for _ in range(2))
     listed = project.cli("dlq", "list", "--agent", project.name, "--run", first["id"], "--json").json
+    [entry] = first["dead_letters"]
     assert [(e["id"], e["tool"], e["input"], e["failure"], e["outcome_unknown"]) for e in listed] == [
-        (entry := first["dead_letters"][0], "send", {"to": "nobody"}, "permanent", False)
+        (entry, "send", {"to": "nobody"}, "permanent", False)
     ]
     assert first["id"] in project.cli("dlq", "show", entry).out
     assert project.cli("dlq", "redrive", entry, "--json", code=1).json["status"] == "open"

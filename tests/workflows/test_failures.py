@@ -115,7 +115,7 @@ async def test_after_an_unknown_outcome_a_write_is_not_retried_nor_replaced_by_a
 
 
 async def test_a_key_is_shared_only_by_tries_at_one_write(project):
-    script = 'echo $TIMEWARD_IDEMPOTENCY_KEY >> keys; case $(wc -l < keys | tr -d " ") in 1) exit 75;; 2) echo .; sleep 300;; esac'
+    script = "echo $TIMEWARD_IDEMPOTENCY_KEY >> keys; case $(grep -c . keys) in 1) exit 75;; 2) sleep 300;; esac"
     keys = {**QUICK, "max_retries": 1, "classify": [{"exit_code": 75, "as": "unavailable"}], "parameters": {"n": None}}
     tools = {"pay": sh(script, **keys)}
     await project.run(tools, [call("pay", n="1"), call("pay", n="2"), call("pay", n="1"), call("pay", n="1"), "Done."])

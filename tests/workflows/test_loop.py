@@ -13,7 +13,7 @@ wires = pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:scripted"
 
 @wires
 async def test_a_timed_out_call_gets_an_error_result_and_the_model_another_turn(project, kit, model):
-    leaky = 'echo "postgres://app:hunter2@db1.prod.internal:5432/x"; echo \'  File "/app/db.py", line 3, in run\'; sleep 300'
+    leaky = "echo postgres://app:hunter2@db1.prod.internal:5432/x; echo '  File \"db.py\", line 3'; sleep 300"
     result = await project.run({"hang": sh(leaky, **QUICK)}, [{**call("hang"), "id": "call_1"}, "Done."], model=model)
     [answer] = results(result)
     assert (answer["tool_use_id"], answer["is_error"], result.stop_reason) == ("call_1", True, "end_turn")

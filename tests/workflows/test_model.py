@@ -25,14 +25,8 @@ async def test_an_unfinished_reply_is_retried_and_nothing_of_it_is_run_or_kept(p
         Turn(call("touch", file="x"), fault=fault),
         "Done.",
     ]
-    result = await project.run(
-        TOUCH,
-        script,
-        model=model,
-        sections=IMPATIENT
-        if fault == "stall" and "openai" in model
-        else {"classes": {"model": {"stall_timeout_ms": 500, "timeout": "2s"}}},
-    )
+    sections = {"classes": {"model": {"stall_timeout_ms": 500, "timeout": "2s"}}}
+    result = await project.run(TOUCH, script, model=model, sections=sections)
     assert [r.decision for r in result.model_receipts] == ["retry", "retry", "done"]
     assert result.model_receipts[0].failure == ("stalled" if fault == "stall" else "unavailable")
     assert (len(result.messages), result.steps, (project.folder / "x").exists()) == (2, 1, False)
@@ -53,7 +47,8 @@ async def test_the_next_model_takes_over_after_three_failures_and_stays(project,
         sections=IMPATIENT,
     )
     assert [(r.tool, r.decision) for r in result.model_receipts] == [
-        ("first", "retry"), ("first", "retry"), ("first", "fallback"), ("openai:second", "done"), ("openai:second", "done"),
+        ("first", "retry"), ("first", "retry"), ("first", "fallback"),
+        ("openai:second", "done"), ("openai:second", "done"),
     ]  # fmt: skip
 
 

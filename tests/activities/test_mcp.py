@@ -1,0 +1,106 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import Started, results, story, texts, until
+from timeward.activities.tools.mcp_shapes import object_schema
+from timeward.testkit import call
+from timeward.testkit.rules import anthropic_problems
+from timeward.worker.server import free_ports
+
+SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+
+
+async def use(project, *calls, tools=None, model="claude-sonnet-5-6", **server):
+    server = {
+        "timeout": "1s",
+        "grace_timeout_ms": 500,
+        "max_retries": 0,
+        **({} if "url" in server else {"command": SERVER}),
+        **server,
+    }
+    result = await project.run(tools, [*calls, "Done."], sections={"mcp": {"s": server}}, model=model)
+    assert "url" in server or project.processes() == []
+    return result
+
+
+async def test_a_timed_out_call_is_cancelled_and_a_healthy_server_stays(project):
+    result = await use(project, call("s__pid"), call("s__wait"), call("s__pid"))
+    assert (result.receipts[1].failure, (project.folder / "cancelled").exists()) == ("timeout", True)
+    assert texts(result)[0] == texts(result)[2]
+
+
+@pytest.mark.parametrize(("tool", "failure"), [("s__wedge", "timeout"), ("s__die", "unavailable")])
+async def test_a_server_that_wedges_or_dies_is_restarted_and_its_other_calls_are_told(project, tool, failure):
+    tools = {"s__wait": {"timeout": "1m", "effect": "read"}, tool: {"effect": "read"}}
+    result = await use(project, call("s__pid"), [call("s__wait"), call(tool)], call("s__pid"), tools=tools)
+    assert [receipt.failure for receipt in result.receipts] == [None, "unavailable", failure, None]
+    assert texts(result)[0] != texts(result)[3]
+
+
+@pytest.mark.parametrize("command", [["sleep", "300"], ["false"], ["./missing"]])
+async def test_a_server_that_does_not_start_is_bounded_and_the_model_is_told(project, kit, command):
+    result = await use(project, command=command, start_timeout_ms=500)
+    assert (result.stop_reason, result.confidence, len(result.messages[0]["content"])) == ("end_turn", "low", 2)
+
+
+async def test_progress_counts_as_output(project):
+    assert texts(await use(project, call("s__crawl"), timeout="10s", stall_timeout_ms=600)) == ["crawled"]
+
+
+@pytest.mark.parametrize(("trusted", "effect"), [(False, "write"), (True, "read")])
+async def test_a_read_only_hint_counts_only_if_the_file_says_so(project, kit, trusted, effect):
+    result = await use(project, call("s__pid"), trust_hints=trusted, include=["pid"])
+    assert (result.receipts[0].effect, [tool["name"] for tool in kit.model.requests[0]["tools"]]) == (
+        effect,
+        ["s__pid"],
+    )
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:scripted"])
+async def test_images_and_odd_names_reach_the_model(project, kit, model):
+    result = await use(project, call("s__picture"), call("s__odd_name"), model=model)
+    assert (results(result)[0]["content"][1]["source"]["media_type"], texts(result)[1]) == ("image/png", "odd_name")
+    assert ("iVBORw0KGgo" in str(kit.model.requests[1]), len(kit.model.requests[0]["tools"])) == (True, 9)
+
+
+def test_a_combiner_at_the_top_of_a_schema_is_flattened():
+    schema = object_schema({"anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": True}}]})
+    request = {
+        "max_tokens": 1,
+        "messages": [{"role": "user", "content": "."}],
+        "tools": [{"name": "t", "input_schema": schema}],
+    }
+    assert (list(anthropic_problems(request)), set(schema["properties"])) == ([], {"a", "b"})
+
+
+async def test_a_server_over_http(project):
+    [port] = free_ports(0)
+    server = Started([*SERVER, str(port)], project.folder, None)
+    project.callback(server.kill)
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    until(listens)
+    result = await use(project, call("s__wait"), call("s__pid"), url=f"http://127.0.0.1:{port}/mcp")
+    assert (result.receipts[0].failure, texts(result)[1]) == ("timeout", str(server.process.pid))
+
+
+async def test_two_servers_that_others_wrote(project):
+    programs = Path(sys.executable).parent
+    subprocess.run(["git", "init", "-q"], check=True)
+    (project.folder / "notes.txt").touch()
+    servers = {
+        name: {"command": [str(programs / f"mcp-server-{name}")], "class": "quick_read"} for name in ("git", "time")
+    }
+    convert = call("time__convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo")
+    result = await project.run(
+        {}, [[call("git__git_status", repo_path="."), convert], "Done."], sections={"mcp": servers}
+    )
+    assert story(result) == [("git__git_status", "ok", "done"), ("time__convert_time", "ok", "done")]
+    assert ("notes.txt" in texts(result)[0], "21:00" in texts(result)[1]) == (True, True)

@@ -1,0 +1,92 @@
+"""Records the histories that must replay for ever. It adds those that are missing, and never replaces one."""
+
+import asyncio
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from timeward import Agent, LockWaitError, RateLimitedError, tool
+from timeward.client.dead_letters import dead_letters
+from timeward.history.export import export_run
+from timeward.testkit import TIMEOUT, ApiError, Hang, Kit, Turn, call, thinking
+from timeward.worker.server import stop_server
+
+FOLDER = Path(__file__).resolve().with_name("recorded")
+
+
+@tool("quick_read")
+def read() -> str: ...
+
+
+@tool(effect="idempotent", fallback=read, reset=read)
+def flaky() -> str: ...
+
+
+@tool("migration")
+def migrate() -> str: ...
+
+
+async def failures(kit):
+    script = [ApiError(529), Turn("Half", fault="break"), [call("flaky"), call("read"), call("read"), call("nope")], "Done."]
+    agent = kit.agent(Agent([flaky, read]), script, {"flaky": [RateLimitedError, TIMEOUT], "read": "fine"}, backoff=True)
+    return (await agent.run("Go.", id="failures")).id
+
+
+async def long_run(kit):
+    helper = Agent(name="helper")
+    script = [*[[thinking(), call("read")]] * 4, call("helper", task="Help."), "Helped.", "Done."]
+    agent = kit.agent(Agent([read, helper], history_events=40, context_tokens=700, max_steps=4), script, {"read": "words " * 150})
+    await agent.run("Go.", id="long_run")
+    return (await agent.resume("long_run")).id
+
+
+async def approvals(kit, run="approvals"):
+    agent = kit.agent(Agent([migrate]), [call("migrate"), "Done."], {"migrate": [LockWaitError, LockWaitError, "migrated"]})
+    async for event in agent.stream("Go.", id=run):
+        if event.approval:
+            await agent.get(run).approve(by="operator")
+    async with dead_letters(await agent.driver.connect(), agent) as letters:
+        for _ in range(2):
+            await letters.redrive(*event.result.dead_letters, by="operator")
+    await agent.resume(run)
+    return run if run == "approvals" else event.result.dead_letters[0]
+
+
+async def dead_letter(kit):
+    return await approvals(kit, "dead_letter")
+
+
+async def cancelled(kit):
+    agent = kit.agent(Agent([read]), [call("read")], {"read": Hang()})
+    running = asyncio.create_task(agent.run("Go.", id="cancelled"))
+    await kit.running("read")
+    await agent.get("cancelled").send("Stop.")
+    await (await agent.driver.connect()).client.get_workflow_handle("cancelled").cancel()
+    return (await running).id
+
+
+def anonymous(value):
+    """Without the names and paths of the machine that recorded it."""
+    if isinstance(value, dict):
+        private = ("identity", "stackTrace")
+        return {key: "" if key in private else anonymous(item) for key, item in value.items()}
+    return list(map(anonymous, value)) if isinstance(value, list) else value
+
+
+async def main(home):
+    for scenario in (failures, long_run, approvals, dead_letter, cancelled):
+        if not (file := FOLDER / f"{scenario.__name__}.json").exists():
+            with Kit(home) as kit:
+                run = await scenario(kit)
+                client = (await kit.agent(Agent()).driver.connect()).client
+                file.write_text(json.dumps(anonymous(await export_run(client, run))) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        try:
+            asyncio.run(main(Path(folder)))
+        finally:
+            stop_server(Path(folder))
