@@ -23,7 +23,9 @@ async def main():
     client = await Client.connect(os.environ["TEMPORAL_ADDRESS"])
     plugin = AgentPlugin(Agent(name="support"))
     async with Worker(client, task_queue="tickets", workflows=[Ticket], plugins=[plugin]):
-        print(await client.execute_workflow(Ticket.run, "My parcel is late.", id=str(uuid.uuid4()), task_queue="tickets"))
+        print(
+            await client.execute_workflow(Ticket.run, "My parcel is late.", id=str(uuid.uuid4()), task_queue="tickets")
+        )
 
 
 if __name__ == "__main__":

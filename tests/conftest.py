@@ -57,7 +57,9 @@ def postgres():
         if user:
             shutil.chown(folder, user)
         control = partial(subprocess.run, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        control([programs / "initdb", "-D", "data", "-U", "app", "-A", "trust", "--no-sync", "-E", "UTF8", "--no-locale"])
+        control(
+            [programs / "initdb", "-D", "data", "-U", "app", "-A", "trust", "--no-sync", "-E", "UTF8", "--no-locale"]
+        )
         options = f"-p {port} -h 127.0.0.1 -k {folder}"
         control([programs / "pg_ctl", "-D", "data", "-l", "log", "-o", options, "start"])
         yield f"postgresql://app@127.0.0.1:{port}/postgres"

@@ -32,7 +32,12 @@ def install():
     from timeward.worker.binary import temporal_binary
 
     missing = [name for name, found in (("chromium", chromium_path()), ("postgresql", postgres_folder())) if not found]
-    if missing and os.geteuid() == 0 and Path("/etc/debian_version").exists() and "ubuntu" not in Path("/etc/os-release").read_text():
+    if (
+        missing
+        and os.geteuid() == 0
+        and Path("/etc/debian_version").exists()
+        and "ubuntu" not in Path("/etc/os-release").read_text()
+    ):
         env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
         subprocess.run(["apt-get", "update", "-qq"], check=True, env=env)
         subprocess.run(["apt-get", "install", "-y", "-qq", *missing], check=True, env=env, stdout=subprocess.DEVNULL)

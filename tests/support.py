@@ -224,5 +224,8 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium_path(), args=quiet) as chromium:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium_path(), args=quiet) as chromium,
+    ):
         yield chromium.new_page(viewport={"width": 1400, "height": 1000})

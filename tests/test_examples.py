@@ -31,9 +31,13 @@ def test_a_refund_is_approved_over_http(project, postgres):
         database.execute("CREATE TABLE orders AS SELECT 7 AS id, 'customer-1' AS customer, 0 AS refunded")
     [port] = free_ports(0)
     script = [call("refund", order=7, amount=500), "Refunded."]
-    python(project, script, "-m", "uvicorn", "refund_service:app", "--port", str(port), DATABASE_URL=postgres).says("running on")
+    python(project, script, "-m", "uvicorn", "refund_service:app", "--port", str(port), DATABASE_URL=postgres).says(
+        "running on"
+    )
     with httpx2.Client(base_url=f"http://127.0.0.1:{port}/requests", headers={"X-User": "staff-1"}, timeout=30) as web:
-        run = web.post(f"http://127.0.0.1:{port}/requests", json={"text": "Refund 7."}, headers={"X-User": "customer-1"}).json()["id"]
+        run = web.post(
+            f"http://127.0.0.1:{port}/requests", json={"text": "Refund 7."}, headers={"X-User": "customer-1"}
+        ).json()["id"]
         [approval] = until(lambda: web.get(run).json()["pending_approvals"])
         assert web.post(f"{run}/approve/{approval['call']}", headers={"X-User": "customer-1"}).status_code == 403
         assert web.post(f"{run}/approve/{approval['call']}").status_code == 200
@@ -71,13 +75,24 @@ async def test_a_migration_that_meets_a_lock_escalates_and_is_never_retried(kit,
                 await agent.get(event.run).approve()
         database.commit()
         columns = [column.name for column in database.execute("SELECT * FROM invoices").description]
-    assert (event.result.stop_reason, story(event.result), columns) == ("escalated", [("migrate", "lock_wait", "escalate")], ["id"])
+    assert (event.result.stop_reason, story(event.result), columns) == (
+        "escalated",
+        [("migrate", "lock_wait", "escalate")],
+        ["id"],
+    )
 
 
 async def test_the_coding_agent_repairs_a_project_whose_tests_hang(kit):
     tests = call("bash", command="python -m pytest -v", timeout=8)
     fix = call("edit_file", path="digits.py", old_string=">= 0", new_string="> 0")
-    script = [tests, call("search", pattern="while"), call("read_file", path="digits.py"), fix, {**tests, "input": {"command": "python -m pytest", "timeout": 60}}, "Fixed."]
+    script = [
+        tests,
+        call("search", pattern="while"),
+        call("read_file", path="digits.py"),
+        fix,
+        {**tests, "input": {"command": "python -m pytest", "timeout": 60}},
+        "Fixed.",
+    ]
     result = await kit.agent("coding_agent/agent.yaml", script).run("Make the tests pass.")
     assert [receipt.result for receipt in result.receipts] == ["timed_out", "ok", "ok", "ok", "ok"]
     assert ("test_digit_sum" in texts(result)[0], "1 passed" in texts(result)[4]) == (True, True)
@@ -90,7 +105,12 @@ async def test_mcp_tools(kit):
 
 
 async def test_sub_agents(kit):
-    script = [call("researcher", task="Find it."), call("search", pattern="one question"), "In researcher.yaml.", "Found."]
+    script = [
+        call("researcher", task="Find it."),
+        call("search", pattern="one question"),
+        "In researcher.yaml.",
+        "Found.",
+    ]
     result = await kit.agent("sub_agents/lead.yaml", script).run("Where?")
     assert (texts(result), len(result.sub_runs)) == (["In researcher.yaml."], 1)
 

@@ -6,7 +6,9 @@ import sys
 from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
-    browser = playwright.chromium.launch_persistent_context(".browser-profile", executable_path=shutil.which("chromium"))
+    browser = playwright.chromium.launch_persistent_context(
+        ".browser-profile", executable_path=shutil.which("chromium")
+    )
     page = browser.new_page()
     page.goto(sys.argv[1])
     print("waiting for #pay")

@@ -16,7 +16,17 @@ HUNG = None
 def receipts(durations, soft_ms=15_000, tool="a"):
     budget = Budget(soft_ms, 5000, soft_ms + 6000)
     return [
-        Receipt(n, tool, f"c{n}", 1, budget, "ok" if ms else "timed_out", None if ms else "timeout", duration_ms=ms or soft_ms + 5000, started_at=n)
+        Receipt(
+            n,
+            tool,
+            f"c{n}",
+            1,
+            budget,
+            "ok" if ms else "timed_out",
+            None if ms else "timeout",
+            duration_ms=ms or soft_ms + 5000,
+            started_at=n,
+        )
         for n, ms in enumerate(durations)
     ]
 

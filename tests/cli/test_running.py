@@ -41,7 +41,12 @@ class Terminal:
 
 def test_run_prints_progress_on_stderr_and_the_result_on_stdout(project):
     tools = {
-        "hang": sh(r'trap "" TERM; printf "\033]0;pwned\007up\n"; sleep 300', **{**QUICK, "max_retries": 1}, effect="read", fallback="ok"),
+        "hang": sh(
+            r'trap "" TERM; printf "\033]0;pwned\007up\n"; sleep 300',
+            **{**QUICK, "max_retries": 1},
+            effect="read",
+            fallback="ok",
+        ),
         "ok": sh("echo fine"),
     }
     project.prepare(tools, [call("hang"), "All done."])
@@ -64,12 +69,19 @@ def test_ctrl_c_cancels_the_run_and_its_tools(project):
     running = project.start("run", "agent.yaml", "Go.", "--json").says("left: up")
     running.process.send_signal(signal.SIGINT)
     ran = running.wait()
-    assert (ran.code, ran.json["stop_reason"], ran.json["receipts"][0]["result"], project.processes()) == (1, "cancelled", "cancelled", [])
+    assert (ran.code, ran.json["stop_reason"], ran.json["receipts"][0]["result"], project.processes()) == (
+        1,
+        "cancelled",
+        "cancelled",
+        [],
+    )
 
 
 def test_resume_continues_in_the_runs_own_workspace(project, tmp_path_factory):
     project.prepare({"where": sh("pwd >> log")}, by_step(call("where"), call("where"), "Done."), max_steps=1)
-    assert project.cli("run", "agent.yaml", "Go.", "--id", project.id, "--json", code=1).json["stop_reason"] == "max_steps"
+    assert (
+        project.cli("run", "agent.yaml", "Go.", "--id", project.id, "--json", code=1).json["stop_reason"] == "max_steps"
+    )
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     assert project.cli("resume", project.id, "--json", code=1, cwd=elsewhere).json["steps"] == 2
     assert project.lines("log") == [str(project.folder)] * 2
@@ -125,7 +137,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_text_shows_as_it_arrives_and_a_retried_reply_shows_once(project):
-    project.prepare({}, [Turn("Unmistakable words.", fault="break"), Turn("Unmistakable words follow slowly.", pause=0.3)])
+    project.prepare(
+        {}, [Turn("Unmistakable words.", fault="break"), Turn("Unmistakable words follow slowly.", pause=0.3)]
+    )
     terminal = Terminal(project, "run", "agent.yaml", "Go.").shows("follow")
     assert "slowly" not in terminal.screen
     assert terminal.shows("[summary]").screen.count("Unmistakable") == 1
@@ -162,4 +176,7 @@ def test_watch_shows_live_output_from_another_process_and_send_reaches_the_run(p
     project.cli("send", project.id, "Hurry.")
     (project.folder / "go").touch()
     assert "still" not in watching.says("First").err
-    assert (watching.wait().out, project.model.requests[1]["messages"][-1]["content"]) == ("First then later and later still.\n", "Hurry.")
+    assert (watching.wait().out, project.model.requests[1]["messages"][-1]["content"]) == (
+        "First then later and later still.\n",
+        "Hurry.",
+    )

@@ -98,7 +98,9 @@ async def test_many_hung_tools_starve_neither_the_model_nor_a_quick_read(kit, pr
         return call(request["messages"][0]["content"][0]["text"]) if len(request["messages"]) == 1 else "Done."
 
     hang = Hang()
-    agent = kit.agent(Agent([slow, quick], name=project.name, defaults={"heartbeat_timeout_ms": "1m"}), script, {"slow": hang})
+    agent = kit.agent(
+        Agent([slow, quick], name=project.name, defaults={"heartbeat_timeout_ms": "1m"}), script, {"slow": hang}
+    )
     async with agent.worker():
         hung = [await agent.start("slow") for _ in range(120)]
         await soon(lambda: len(hang.calls) == 120)

@@ -28,21 +28,32 @@ def migrate() -> str: ...
 
 
 async def failures(kit):
-    script = [ApiError(529), Turn("Half", fault="break"), [call("flaky"), call("read"), call("read"), call("nope")], "Done."]
-    agent = kit.agent(Agent([flaky, read]), script, {"flaky": [RateLimitedError, TIMEOUT], "read": "fine"}, backoff=True)
+    script = [
+        ApiError(529),
+        Turn("Half", fault="break"),
+        [call("flaky"), call("read"), call("read"), call("nope")],
+        "Done.",
+    ]
+    agent = kit.agent(
+        Agent([flaky, read]), script, {"flaky": [RateLimitedError, TIMEOUT], "read": "fine"}, backoff=True
+    )
     return (await agent.run("Go.", id="failures")).id
 
 
 async def long_run(kit):
     helper = Agent(name="helper")
     script = [*[[thinking(), call("read")]] * 4, call("helper", task="Help."), "Helped.", "Done."]
-    agent = kit.agent(Agent([read, helper], history_events=40, context_tokens=700, max_steps=4), script, {"read": "words " * 150})
+    agent = kit.agent(
+        Agent([read, helper], history_events=40, context_tokens=700, max_steps=4), script, {"read": "words " * 150}
+    )
     await agent.run("Go.", id="long_run")
     return (await agent.resume("long_run")).id
 
 
 async def approvals(kit, run="approvals"):
-    agent = kit.agent(Agent([migrate]), [call("migrate"), "Done."], {"migrate": [LockWaitError, LockWaitError, "migrated"]})
+    agent = kit.agent(
+        Agent([migrate]), [call("migrate"), "Done."], {"migrate": [LockWaitError, LockWaitError, "migrated"]}
+    )
     async for event in agent.stream("Go.", id=run):
         if event.approval:
             await agent.get(run).approve(by="operator")

@@ -17,7 +17,10 @@ from timeward.worker.server import start_server
 from timeward.workflows import agent as loop
 
 NOTE = {"note": sh('echo "$1" | tee -a log', "{n}", parameters={"n": None}), "look": sh("echo seen", effect="read")}
-SCRIPT = by_step(*([thinking(), call(tool, **({"n": n} if n else {}))] for tool, n in (("note", "1"), ("note", "2"), ("look", ""))), "Done.")
+SCRIPT = by_step(
+    *([thinking(), call(tool, **({"n": n} if n else {}))] for tool, n in (("note", "1"), ("note", "2"), ("look", ""))),
+    "Done.",
+)
 
 
 @pytest.mark.parametrize("name", ["failures", "long_run", "approvals", "dead_letter", "cancelled"])
@@ -46,15 +49,31 @@ def test_replay_needs_no_model_tool_file_or_server(project, timeward_home):
 
 async def test_a_history_from_temporals_own_tools_replays_and_a_divergence_names_its_step(project, kit, monkeypatch):
     result = await project.run(NOTE, SCRIPT)
-    show = [temporal_binary(), "workflow", "show", "--address", start_server(kit.home).address, "-w", result.id, "-o", "json"]
+    show = [
+        temporal_binary(),
+        "workflow",
+        "show",
+        "--address",
+        start_server(kit.home).address,
+        "-w",
+        result.id,
+        "-o",
+        "json",
+    ]
     (project.folder / "ui.json").write_bytes(subprocess.check_output(show))
     assert (await replay_run("ui.json", None)).diverged_at is None
     run_calls = loop.run_calls
-    monkeypatch.setattr(loop, "run_calls", lambda run, reply: asyncio.sleep(1) if run.state.step == 2 else run_calls(run, reply))
+    monkeypatch.setattr(
+        loop, "run_calls", lambda run, reply: asyncio.sleep(1) if run.state.step == 2 else run_calls(run, reply)
+    )
     assert (await replay_run("ui.json", None)).diverged_at == 2
 
 
-@pytest.mark.parametrize("content", ["", "[]", "null", '{"events": []}', '{"events": [{"eventId": "x"}]}', '{"version": 99}', "[" * 99_999], ids=range(7))
+@pytest.mark.parametrize(
+    "content",
+    ["", "[]", "null", '{"events": []}', '{"events": [{"eventId": "x"}]}', '{"version": 99}', "[" * 99_999],
+    ids=range(7),
+)
 async def test_a_damaged_file_is_a_clear_error(project, content):
     (project.folder / "run.json").write_text(content)
     with pytest.raises(TimewardError, match=r"run\.json"):
@@ -95,17 +114,27 @@ async def test_an_outage_is_found_explained_and_redriven_with_one_command_each(p
     tools = {"stock": {"class": "api_call", "effect": "read", "max_retries": 0, "http": {"url": service.url}}}
     with Kit(own_home) as kit:
         file = project.write(tools)
-        agent, short = (kit.agent(f, by_step(*[call("stock")] * 3, "Done.")) for f in (file, project.write(tools, "short.yaml", max_steps=3)))
+        agent, short = (
+            kit.agent(f, by_step(*[call("stock")] * 3, "Done."))
+            for f in (file, project.write(tools, "short.yaml", max_steps=3))
+        )
         async with agent.worker():
             hit = await asyncio.gather(*(agent.run("Go.") for _ in range(36)))
         hit += [await short.run("Go.") for _ in range(4)]
         service.answers = [200]
         await agent.run("Go.")
     assert sum(result.stop_reason == "end_turn" for result in hit) == 36
-    assert set(project.cli("runs", "--failed-tool", "stock", "--since", "1h", "-q").out.split()) == {result.id for result in hit}
+    assert set(project.cli("runs", "--failed-tool", "stock", "--since", "1h", "-q").out.split()) == {
+        result.id for result in hit
+    }
     assert len(project.cli("runs", "--stop-reason", "max_steps", "--limit", 3, "--page", 2, "--json").json) == 1
     [cause] = project.cli("stats", "--json").json["causes"]
-    assert (cause["tool"], cause["failure"], cause["runs"], cause["example"]) == ("stock", "unavailable", 40, "inventory is down")
+    assert (cause["tool"], cause["failure"], cause["runs"], cause["example"]) == (
+        "stock",
+        "unavailable",
+        40,
+        "inventory is down",
+    )
     entries = project.cli("dlq", "list", "--tool", "stock", "-q").out.split()
     assert project.cli("dlq", "redrive", *entries).out.count("redriven") == len(entries) == 40
     assert project.cli("dlq", "list", "--json").json == []

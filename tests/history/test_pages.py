@@ -11,7 +11,9 @@ from timeward.testkit import Turn, call
 HOSTILE = "<script>document.title='pwned'</script> [link](http://elsewhere.test)"
 TOOLS = {
     "stock": sh("echo 12 in stock", **{"class": "quick_read"}),
-    "checkout": sh('trap "" TERM; echo "$NOTE"; sleep 300', parameters={"sku": None}, timeout="1s", grace_timeout_ms=500)
+    "checkout": sh(
+        'trap "" TERM; echo "$NOTE"; sleep 300', parameters={"sku": None}, timeout="1s", grace_timeout_ms=500
+    )
     | {"effect": "idempotent", "fallback": "health", "failures": {"timeout": {"backoff_ms": 600}}},
     "health": sh("echo the shop answers", **{"class": "quick_read"}),
 }
@@ -21,7 +23,10 @@ TOOLS = {
 def failed(project):
     def run(note, sku):
         tools = {**TOOLS, "checkout": {**TOOLS["checkout"], "env": {"NOTE": note}}}
-        script = [Turn(["Is it in stock?", call("stock")], pause=0.05), Turn(["Now checkout.", call("checkout", sku=sku)], pause=0.05)]
+        script = [
+            Turn(["Is it in stock?", call("stock")], pause=0.05),
+            Turn(["Now checkout.", call("checkout", sku=sku)], pause=0.05),
+        ]
         project.prepare(tools, script, max_steps=2, name="release-check")
         return project.cli("run", "agent.yaml", f"Check {sku}.", "--id", project.id, code=1).err.split()[-1]
 

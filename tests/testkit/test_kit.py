@@ -30,13 +30,20 @@ def answers(*blocks):
 def test_what_the_api_rejects_is_rejected(messages):
     with pytest.raises(AssertionError):
         assert_well_formed(messages)
-    with ScriptedModel(["Hi."]) as model, anthropic.Anthropic(**model.client_options["anthropic"]) as client, pytest.raises(anthropic.BadRequestError):
+    with (
+        ScriptedModel(["Hi."]) as model,
+        anthropic.Anthropic(**model.client_options["anthropic"]) as client,
+        pytest.raises(anthropic.BadRequestError),
+    ):
         client.messages.create(model="m", max_tokens=9, messages=messages, stream=True)
 
 
 def test_the_sdks_own_stream_readers_take_a_scripted_reply_and_thinking_is_bound_to_its_prefix():
     with ScriptedModel(lambda _: [thinking("hm"), "Two words.", call("t", n=1)]) as model:
-        with openai.OpenAI(**model.client_options["openai"]) as client, client.chat.completions.stream(model="m", messages=[USER]) as s:
+        with (
+            openai.OpenAI(**model.client_options["openai"]) as client,
+            client.chat.completions.stream(model="m", messages=[USER]) as s,
+        ):
             assert s.get_final_completion().choices[0].message.content == "Two words."
         with anthropic.Anthropic(**model.client_options["anthropic"]) as client:
             with client.messages.stream(model="m", max_tokens=9, messages=[USER]) as stream:
@@ -50,4 +57,8 @@ def test_the_sdks_own_stream_readers_take_a_scripted_reply_and_thinking_is_bound
 async def test_an_hour_long_deadline_fires_at_once_and_the_configured_server_is_not_touched(project, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:9")
     result = await project.run({"slow": sh("touch ran", timeout="50m")}, [call("slow"), "Done."], {"slow": TIMEOUT})
-    assert (story(result), result.receipts[0].duration_ms, project.lines("ran")) == ([("slow", "timeout", "report")], 3_000_000, [])
+    assert (story(result), result.receipts[0].duration_ms, project.lines("ran")) == (
+        [("slow", "timeout", "report")],
+        3_000_000,
+        [],
+    )

@@ -22,14 +22,21 @@ def story(result):
 
 
 def test_after_kill_9_resume_repeats_no_finished_call_and_no_write(project):
-    tools = {"note": sh("echo note >> log"), "pay": sh("echo pay | tee -a log; env -i setsid sleep 300 & sleep 300", **SOON_MISSED)}
+    tools = {
+        "note": sh("echo note >> log"),
+        "pay": sh("echo pay | tee -a log; env -i setsid sleep 300 & sleep 300", **SOON_MISSED),
+    }
     project.prepare(tools, [call("note"), call("pay"), "Done."])
     project.start("run", "agent.yaml", "Go.", "--id", project.id).says("left: pay").kill()
     until(lambda: not project.processes())
     assert "waiting for a worker" in project.cli("show", project.id).err
     result = project.cli("resume", project.id, "--json").json
     assert story(result) == [("note", None, "done"), ("pay", "worker_lost", "report")]
-    assert (project.lines("log"), len(project.model.requests), result["receipts"][1]["outcome_unknown"]) == (["note", "pay"], 3, True)
+    assert (project.lines("log"), len(project.model.requests), result["receipts"][1]["outcome_unknown"]) == (
+        ["note", "pay"],
+        3,
+        True,
+    )
 
 
 def test_a_read_that_lost_its_worker_is_retried_when_run_picks_the_id_up(project):
@@ -41,7 +48,9 @@ def test_a_read_that_lost_its_worker_is_retried_when_run_picks_the_id_up(project
 
 
 def test_a_paused_worker_that_wakes_never_starts_a_stale_write(project):
-    slow_secret = {"TOKEN": {"command": ["sh", "-c", "touch fetching; until [ -e go ]; do sleep 0.05; done; echo a-secret"]}}
+    slow_secret = {
+        "TOKEN": {"command": ["sh", "-c", "touch fetching; until [ -e go ]; do sleep 0.05; done; echo a-secret"]}
+    }
     project.prepare({"pay": sh("echo pay >> log", secrets=slow_secret, **SOON_MISSED)}, by_step(call("pay"), "Done."))
     paused = project.worker()
     project.cli("start", project.name, "Go.", "--id", project.id)
@@ -97,7 +106,10 @@ def test_a_run_with_local_files_stays_with_its_host(project):
     assert project.lines("log") == ["first"]
 
 
-@pytest.mark.parametrize(("command", "ending", "lines"), [("approve", "end_turn", ["ran"]), ("deny", "end_turn", []), ("cancel", "cancelled", [])])
+@pytest.mark.parametrize(
+    ("command", "ending", "lines"),
+    [("approve", "end_turn", ["ran"]), ("deny", "end_turn", []), ("cancel", "cancelled", [])],
+)
 def test_a_run_without_a_worker_can_be_acted_on(project, command, ending, lines):
     project.prepare({"drop": sh("echo ran >> log", effect="destructive")}, [call("drop"), "Done."])
     project.start("run", "agent.yaml", "Go.", "--id", project.id).says("waits for approval").kill()
@@ -126,7 +138,10 @@ def test_a_sleeping_laptop_costs_no_budget(project, own_home):
                 act(process)
     (project.folder / "go").touch()
     result = running.wait().json
-    assert (result["stop_reason"], story(result)) == ("end_turn", [("wait", "worker_lost", "retry"), ("wait", None, "done")])
+    assert (result["stop_reason"], story(result)) == (
+        "end_turn",
+        [("wait", "worker_lost", "retry"), ("wait", None, "done")],
+    )
 
 
 def test_two_commands_at_once_share_one_private_server_that_keeps_its_runs(project, own_home):

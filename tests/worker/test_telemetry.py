@@ -7,7 +7,13 @@ from timeward.testkit import call
 
 def spans(collector):
     requests = [ExportTraceServiceRequest.FromString(r.body) for r in collector.requests if r.path == "/v1/traces"]
-    return [span for r in requests for resource in r.resource_spans for scope in resource.scope_spans for span in scope.spans]
+    return [
+        span
+        for r in requests
+        for resource in r.resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+    ]
 
 
 def attributes(span):
@@ -15,9 +21,16 @@ def attributes(span):
 
 
 def test_a_run_is_one_trace_across_a_killed_worker_with_no_span_doubled(project, service):
-    tools = {"hang": sh("echo tangerine; sleep 300", **{**QUICK, "max_retries": 1}, effect="read"), "drop": sh(":", approval="human")}
+    tools = {
+        "hang": sh("echo tangerine; sleep 300", **{**QUICK, "max_retries": 1}, effect="read"),
+        "drop": sh(":", approval="human"),
+    }
     project.prepare(tools, by_step(call("hang"), call("drop"), "A tangerine."), history_events=20)
-    project.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url, "OTEL_BSP_SCHEDULE_DELAY": "50", "OTEL_METRIC_EXPORT_INTERVAL": "200"}
+    project.env |= {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": service.url,
+        "OTEL_BSP_SCHEDULE_DELAY": "50",
+        "OTEL_METRIC_EXPORT_INTERVAL": "200",
+    }
     running = project.start("run", "agent.yaml", "Find a tangerine.", "--id", project.id).says("waits for approval")
     until(lambda: len(spans(service)) == 4 and any(b"timeward.retries" in request.body for request in service.requests))
     running.kill()
@@ -25,13 +38,32 @@ def test_a_run_is_one_trace_across_a_killed_worker_with_no_span_doubled(project,
     project.cli("resume", project.id)
     *attempts, root = sorted(spans(service), key=lambda span: (not span.parent_span_id, span.start_time_unix_nano))
     chat, hang = "chat scripted", "execute_tool hang"
-    assert [span.name for span in (root, *attempts)] == [f"invoke_agent {project.name}", chat, hang, hang, chat, "execute_tool drop", chat]
+    assert [span.name for span in (root, *attempts)] == [
+        f"invoke_agent {project.name}",
+        chat,
+        hang,
+        hang,
+        chat,
+        "execute_tool drop",
+        chat,
+    ]
     assert {(span.trace_id, span.parent_span_id) for span in attempts} == {(root.trace_id, root.span_id)}
-    assert attributes(attempts[0]).items() >= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai"}.items()
+    assert (
+        attributes(attempts[0]).items() >= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai"}.items()
+    )
     assert attributes(attempts[0])["gen_ai.usage.input_tokens"] > 0
-    assert attributes(attempts[2]).items() >= {"gen_ai.tool.name": "hang", "error.type": "timeout", "timeward.attempt": 2}.items()
+    assert (
+        attributes(attempts[2]).items()
+        >= {"gen_ai.tool.name": "hang", "error.type": "timeout", "timeward.attempt": 2}.items()
+    )
     sent = [ExportMetricsServiceRequest.FromString(r.body) for r in service.requests if r.path == "/v1/metrics"]
-    names = {metric.name for r in sent for resource in r.resource_metrics for scope in resource.scope_metrics for metric in scope.metrics}
+    names = {
+        metric.name
+        for r in sent
+        for resource in r.resource_metrics
+        for scope in resource.scope_metrics
+        for metric in scope.metrics
+    }
     assert names >= {"timeward.tool.duration", "timeward.timeouts", "timeward.retries", "gen_ai.client.token.usage"}
     assert not any(b"tangerine" in request.body for request in service.requests)
 
