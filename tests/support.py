@@ -85,7 +85,8 @@ class Started:
     def __init__(self, command, folder, env, **options):
         self._out, self._err = (folder / f".{kind}-{uuid4().hex}" for kind in ("out", "err"))
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            options = {"stdin": subprocess.DEVNULL, "cwd": folder, **options}
+            # In its own session, since the kernel hangs up on an orphaned group that has a paused member.
+            options = {"stdin": subprocess.DEVNULL, "cwd": folder, "start_new_session": True, **options}
             self.process = subprocess.Popen(command, env=env, stdout=out, stderr=err, **options)
 
     @property
