@@ -58,7 +58,9 @@ class Fleet:
     async def torment(self, luck, done):
         """Every fault at least once, then on until the runs are done."""
         faults = [self.kill, self.pause, self.drain, self.kill_server]
-        for number, fault in enumerate(itertools.chain.from_iterable(luck.sample(faults, 4) for _ in itertools.count())):
+        for number, fault in enumerate(
+            itertools.chain.from_iterable(luck.sample(faults, 4) for _ in itertools.count())
+        ):
             await asyncio.sleep(luck.uniform(1, 4))
             if done() and number >= len(faults):
                 return
@@ -123,7 +125,11 @@ async def notice_delays(connection, run, fleet):
             pid = int(events[started - 1].activity_task_started_event_attributes.identity.partition("@")[0])
             timeout = events[lost.scheduled_event_id - 1].activity_task_scheduled_event_attributes.heartbeat_timeout
             killed, noticed = fleet.kills.get(pid), event.event_time.ToMilliseconds() / 1000
-            if killed and noticed > killed and not any(down < noticed and killed < up + 2 for down, up in fleet.outages):
+            if (
+                killed
+                and noticed > killed
+                and not any(down < noticed and killed < up + 2 for down, up in fleet.outages)
+            ):
                 yield noticed - killed - timeout.ToMilliseconds() / 1000
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import statistics
-
 import time
 
 import psutil
@@ -75,8 +74,16 @@ def crowd(rig):
         ("the idle worker", f"{idle_mb:.0f} MB", ""),
         ("each open run adds", f"{1000 * (open_mb - idle_mb) / _OPEN_RUNS:.0f} KB", ""),
         ("each hung call adds", f"{(peak_mb - open_mb) / _HUNG_CALLS:.1f} MB", ""),
-        ("the worker with its processes, and the server", f"{peak_mb:.0f} MB and {server_mb:.0f} MB", "under 3 GB in all"),
-        ("past the kill deadline, median and worst", f"{statistics.median(late):.0f} ms, {max(late)} ms", "under 250 ms"),
+        (
+            "the worker with its processes, and the server",
+            f"{peak_mb:.0f} MB and {server_mb:.0f} MB",
+            "under 3 GB in all",
+        ),
+        (
+            "past the kill deadline, median and worst",
+            f"{statistics.median(late):.0f} ms, {max(late)} ms",
+            "under 250 ms",
+        ),
         ("processes left", left, 0),
     )
 

@@ -26,7 +26,10 @@ def tool_kinds(rig):
     kinds = {
         "Python": ({}, {}),
         "command": ({"tools": {"work": {"command": "echo {step}", "parameters": parameters}}}, {"step": 0}),
-        "HTTP": ({"tools": {"work": {"http": {"url": f"{rig.model.url}/{{step}}"}, "parameters": parameters}}}, {"step": 0}),
+        "HTTP": (
+            {"tools": {"work": {"http": {"url": f"{rig.model.url}/{{step}}"}, "parameters": parameters}}},
+            {"step": 0},
+        ),
         "built-in `read_file`": ({"tools": {"work": {"builtin": "read_file"}}}, {"path": "page.txt"}),
         "built-in `bash`": ({"tools": {"work": {"builtin": "bash"}}}, {"command": "echo done"}),
         "MCP": ({"mcp": mcp}, {}),
@@ -36,14 +39,19 @@ def tool_kinds(rig):
         for number, (kind, (sections, arguments)) in enumerate(kinds.items()):
             file = {"file": _agent_file(rig, f"kind-{number}", **sections), "workspace": str(rig.folder)}
             work = {"arguments": arguments} if arguments else {"tool": "bench__work"} if sections else {}
-            lanes[kind] = stack.enter_context(rig.contender(TIMEWARD, keys=NO_COMPACTION | (file if sections else {}))), work
+            lanes[kind] = (
+                stack.enter_context(rig.contender(TIMEWARD, keys=NO_COMPACTION | (file if sections else {}))),
+                work,
+            )
         ratios = {kind: [] for kind in kinds}
         for _ in range(6):
             for kind, (contender, work) in lanes.items():
                 bare, lap = floor.lap(50), contender.lap(50, **work)
                 assert lap.finished, lap.error
                 ratios[kind].append(lap.seconds / bare.seconds)
-    return table(("tool", "against the floor"), *((kind, f"{statistics.median(r[1:]):.2f}x") for kind, r in ratios.items()))
+    return table(
+        ("tool", "against the floor"), *((kind, f"{statistics.median(r[1:]):.2f}x") for kind, r in ratios.items())
+    )
 
 
 def latencies(rig):
@@ -58,7 +66,9 @@ def latencies(rig):
 def _overshoot_ms(rig):
     deaf = {"command": ["sh", "-c", 'trap "" TERM; echo up; sleep 300'], "timeout": "500ms", "grace_timeout_ms": 200}
     file = _agent_file(rig, "deaf", tools={"deaf": deaf})
-    printed = rig.cli("exec", file, "deaf", "--json", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).communicate()[0]
+    printed = rig.cli("exec", file, "deaf", "--json", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).communicate()[
+        0
+    ]
     [receipt] = json.loads(printed)["receipts"]
     assert receipt["signal"] == "SIGKILL"
     return receipt["duration_ms"] - 700

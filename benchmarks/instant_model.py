@@ -94,7 +94,9 @@ class _Handler(BaseHTTPRequestHandler):
         if "/responses" in self.path:
             return self._send("application/json", json.dumps(_response(block, usage)).encode())
         if re.search(rb'"stream": ?true', body[:2000] + body[-2000:]):
-            return self._send("text/event-stream", b"".join(filter(None, AnthropicStream().events([block], stop, usage))))
+            return self._send(
+                "text/event-stream", b"".join(filter(None, AnthropicStream().events([block], stop, usage)))
+            )
         message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": "instant"}
         message |= {"content": [block], "stop_reason": stop, "usage": usage}
         return self._send("application/json", json.dumps(message).encode())

@@ -34,7 +34,17 @@ def _compared(laps, stored=None):
     ours, rows = laps[TIMEWARD.name].ms_a_step, []
     for name, lap in laps.items():
         times = (f"{lap.ms_a_step:.1f}", f"{lap.ms_a_step / ours:.2f}x") if lap.finished else (_ending(lap), "")
-        rows.append((name, *times, *([f"{stored[name] / 1000 / max(1, lap.plans[0].reached or lap.plans[0].steps):.1f}"] if stored else [])))
+        rows.append(
+            (
+                name,
+                *times,
+                *(
+                    [f"{stored[name] / 1000 / max(1, lap.plans[0].reached or lap.plans[0].steps):.1f}"]
+                    if stored
+                    else []
+                ),
+            )
+        )
     return table(("", "ms a step", "against timeward", *(["KB stored a step"] if stored else [])), *rows)
 
 
@@ -113,5 +123,3 @@ def _fault(rig, entry, order):
         time.sleep(1)
         left, repeated = len(processes_in(contender.folder, "sleep")), len(ledger.read_text().split()) - 1
         return f"{left} left, {repeated} repeated{'' if plan.reached else ', model not told'}"
-
-

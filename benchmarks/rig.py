@@ -192,7 +192,9 @@ class Contender:
     async def _history_bytes(self, run):
         client, total = await Client.connect(self.address), 0
         async for listed in client.list_workflows(f"WorkflowId = '{run}'"):
-            total += (await client.get_workflow_handle(run, run_id=listed.run_id).describe()).raw_info.history_size_bytes
+            total += (
+                await client.get_workflow_handle(run, run_id=listed.run_id).describe()
+            ).raw_info.history_size_bytes
         return total
 
     async def _terminate(self):

@@ -8,8 +8,8 @@ from ..core.errors import TimewardError
 from .options import AsJson, By, RunId, RunIds, finish, text_of
 from .output import exactly, fail, say, say_json, tell
 
-Call = Annotated[str | None, typer.Option("--call", metavar="CALL", help="The ID of one call.")]
-Note = Annotated[str, typer.Option(help="Recorded with the answer. The model reads that of a denial.")]
+Call = Annotated[str | None, typer.Option("--call", metavar="CALL", description="The ID of one call.")]
+Note = Annotated[str, typer.Option(description="Recorded with the answer. The model reads that of a denial.")]
 
 
 def approve(id: RunId, call: Call = None, by: By = None, note: Note = "", as_json: AsJson = False) -> None:

@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from ..client.dead_letters import DeadLetters
     from ..history.listing import DeadLetter
 
-app = typer.Typer(help="List, read, redrive and discard dead letters.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    description="List, read, redrive and discard dead letters.", no_args_is_help=True, rich_markup_mode=None
+)
 Entries = Annotated[list[str], typer.Argument(metavar="ENTRY...")]
 
 
 @app.command("list")
 def list_(
     agent: AgentName = None,
-    tool: Annotated[str | None, typer.Option(help="Only this tool's.")] = None,
-    failure: Annotated[str | None, typer.Option(help="Only of this failure class.")] = None,
-    run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
+    tool: Annotated[str | None, typer.Option(description="Only this tool's.")] = None,
+    failure: Annotated[str | None, typer.Option(description="Only of this failure class.")] = None,
+    run: Annotated[str | None, typer.Option(description="Only this run's.")] = None,
     since: Since = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -89,7 +91,7 @@ def show(entries: Entries, as_json: AsJson = False) -> None:
 @app.command()
 def redrive(
     entries: Entries,
-    input: Annotated[str | None, typer.Option(metavar="JSON", help="Corrected arguments.")] = None,
+    input: Annotated[str | None, typer.Option(metavar="JSON", description="Corrected arguments.")] = None,
     by: By = None,
     file: OtherFile = None,
     as_json: AsJson = False,
@@ -109,7 +111,7 @@ def redrive(
 @app.command()
 def discard(
     entries: Entries,
-    note: Annotated[str, typer.Option(help="The model reads this when its run goes on.")] = "",
+    note: Annotated[str, typer.Option(description="The model reads this when its run goes on.")] = "",
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
@@ -132,13 +134,14 @@ async def _for_each(
     settles: bool = True,
 ) -> int:
     """One bad entry does not stop the others. JSON is one object a line."""
-    from ..client.dead_letters import dead_letters
+    from ..client.dead_letters import DeadLetters
+    from ..client.operations import agent_of
     from ..core import wire
     from ..worker.connection import connect
     from .console import Console
 
-    code = 0
-    async with dead_letters(await connect(), file, Console(many=len(ids) > 1)) as letters:
+    code, connection, console = 0, await connect(), Console(many=len(ids) > 1)
+    async with DeadLetters(connection, lambda record: agent_of(connection, record, file).driver, console) as letters:
         for id in dict.fromkeys(ids):
             try:
                 entry = await act(letters, id)

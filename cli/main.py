@@ -12,7 +12,7 @@ from . import acting, dlq, reading, running, serving, setup
 from .output import fail
 
 app = typer.Typer(
-    help="Long-running LLM agents on Temporal, with a deadline on every wait.",
+    description="Long-running LLM agents on Temporal, with a deadline on every wait.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -11,18 +11,22 @@ import typer
 from ..core.duration import parse_duration
 from ..core.errors import TimewardError
 
-AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
-Task = Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")]
+AgentFile = Annotated[Path, typer.Argument(metavar="FILE", description="An agent file.")]
+Task = Annotated[str, typer.Argument(metavar="TASK", description="What to do; - reads it from standard input.")]
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 RunIds = Annotated[list[str], typer.Argument(metavar="ID...")]
-NewId = Annotated[str | None, typer.Option("--id", help="The run's ID; by default a new one.")]
-Context = Annotated[str | None, typer.Option(metavar="JSON", help="Given to Python tools, and hidden from the model.")]
-OtherFile = Annotated[Path | None, typer.Option("--file", help="The agent file, in place of the one remembered.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only IDs.")]
-AgentName = Annotated[str | None, typer.Option("--agent", help="Only this agent's.")]
-Since = Annotated[str | None, typer.Option(help="A time ago such as 2h, or a date and time.")]
-By = Annotated[str | None, typer.Option(help="Who does this; by default the user's login.")]
+NewId = Annotated[str | None, typer.Option("--id", description="The run's ID; by default a new one.")]
+Context = Annotated[
+    str | None, typer.Option(metavar="JSON", description="Given to Python tools, and hidden from the model.")
+]
+OtherFile = Annotated[
+    Path | None, typer.Option("--file", description="The agent file, in place of the one remembered.")
+]
+AsJson = Annotated[bool, typer.Option("--json", description="Print the result as JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", description="Print only IDs.")]
+AgentName = Annotated[str | None, typer.Option("--agent", description="Only this agent's.")]
+Since = Annotated[str | None, typer.Option(description="A time ago such as 2h, or a date and time.")]
+By = Annotated[str | None, typer.Option(description="Who does this; by default the user's login.")]
 
 
 def finish(work: Coroutine[Any, Any, int | None]) -> NoReturn:

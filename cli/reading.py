@@ -14,23 +14,23 @@ from .output import save, say, say_json, tell
 if TYPE_CHECKING:
     from ..core.receipt import Receipt
 
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", description="By default, stdout.")]
 _LOOK_FOR_WORKER_S = 3
 
 
 def runs(
     agent: AgentName = None,
-    stop_reason: Annotated[str | None, typer.Option(help="Such as end_turn or escalated.")] = None,
-    confidence: Annotated[str | None, typer.Option(help="high, medium or low.")] = None,
-    failed_tool: Annotated[str | None, typer.Option(help="Only runs in which this tool failed.")] = None,
+    stop_reason: Annotated[str | None, typer.Option(description="Such as end_turn or escalated.")] = None,
+    confidence: Annotated[str | None, typer.Option(description="high, medium or low.")] = None,
+    failed_tool: Annotated[str | None, typer.Option(description="Only runs in which this tool failed.")] = None,
     failure: Annotated[
-        str | None, typer.Option("--failure", "--failure-class", help="Only runs with a failure of this class.")
+        str | None, typer.Option("--failure", "--failure-class", description="Only runs with a failure of this class.")
     ] = None,
-    waiting: Annotated[bool, typer.Option("--waiting", help="Only runs that wait for an approval.")] = False,
-    running: Annotated[bool, typer.Option("--running", help="Only runs that have not ended.")] = False,
+    waiting: Annotated[bool, typer.Option("--waiting", description="Only runs that wait for an approval.")] = False,
+    running: Annotated[bool, typer.Option("--running", description="Only runs that have not ended.")] = False,
     since: Since = None,
     until: Since = None,
-    limit: Annotated[int | None, typer.Option(ge=1, help="Runs on a page: 50 in a table, else all.")] = None,
+    limit: Annotated[int | None, typer.Option(ge=1, description="Runs on a page: 50 in a table, else all.")] = None,
     page: Annotated[int, typer.Option(ge=1)] = 1,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -128,9 +128,9 @@ def export(
 
 def replay(
     source: Annotated[
-        str, typer.Argument(metavar="ID-OR-FILE", help="A run, an export, or a history from the Temporal UI.")
+        str, typer.Argument(metavar="ID-OR-FILE", description="A run, an export, or a history from the Temporal UI.")
     ],
-    break_at: Annotated[int | None, typer.Option(metavar="STEP", help="Open the debugger at this step.")] = None,
+    break_at: Annotated[int | None, typer.Option(metavar="STEP", description="Open the debugger at this step.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the workflow code over a recorded run. No model or tool runs. Exits 1 if code and record differ."""

@@ -36,7 +36,7 @@ def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, 
 def resume(
     ids: RunIds,
     message: Annotated[
-        str | None, typer.Option(help="Say this to the agent; a run that is done then goes on too.")
+        str | None, typer.Option(description="Say this to the agent; a run that is done then goes on too.")
     ] = None,
     file: OtherFile = None,
     as_json: AsJson = False,
@@ -75,7 +75,7 @@ def resume(
 def exec_(
     file: AgentFile,
     tool: Annotated[str, typer.Argument(metavar="TOOL")],
-    input: Annotated[str | None, typer.Option(metavar="JSON", help="The tool's arguments.")] = None,
+    input: Annotated[str | None, typer.Option(metavar="JSON", description="The tool's arguments.")] = None,
     id: NewId = None,
     context: Context = None,
     as_json: AsJson = False,
@@ -92,10 +92,10 @@ def exec_(
 
 def fork(
     run: RunId,
-    at: Annotated[int, typer.Option(metavar="STEP", help="The first step that runs anew.")],
+    at: Annotated[int, typer.Option(metavar="STEP", description="The first step that runs anew.")],
     file: OtherFile = None,
     id: NewId = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead although writes may be repeated.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", description="Go ahead although writes may be repeated.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps all before a step, and goes on live from there."""
@@ -126,7 +126,7 @@ def fork(
 
 def chat(
     file: AgentFile,
-    id: Annotated[str | None, typer.Option("--id", help="A conversation to pick up.")] = None,
+    id: Annotated[str | None, typer.Option("--id", description="A conversation to pick up.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a reply, Ctrl-D leaves, and --id picks the conversation up again."""

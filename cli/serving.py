@@ -11,13 +11,13 @@ from ..core.errors import TimewardError
 from .options import AsJson, Context, NewId, Task, finish, json_of, text_of
 from .output import say, say_json, tell
 
-server = typer.Typer(help="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
+server = typer.Typer(description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def worker(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agent files.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", description="Agent files.")],
     health_port: Annotated[
-        int | None, typer.Option(envvar="TIMEWARD_HEALTH_PORT", help="Answer GET /health here.")
+        int | None, typer.Option(envvar="TIMEWARD_HEALTH_PORT", description="Answer GET /health here.")
     ] = None,
     health_host: Annotated[str, typer.Option()] = "127.0.0.1",
 ) -> None:
@@ -44,7 +44,7 @@ def worker(
 
 
 def start(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name, or its file.")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", description="The agent's name, or its file.")],
     task: Task,
     id: NewId = None,
     context: Context = None,
@@ -71,9 +71,9 @@ def start(
 
 def codec_server(
     origin: Annotated[
-        str | None, typer.Option(help="The address of the Temporal UI; by default the embedded one's.")
+        str | None, typer.Option(description="The address of the Temporal UI; by default the embedded one's.")
     ] = None,
-    port: Annotated[int, typer.Option(help="On 127.0.0.1; by default any.")] = 0,
+    port: Annotated[int, typer.Option(description="On 127.0.0.1; by default any.")] = 0,
 ) -> None:
     """Let the Temporal UI in your browser read encrypted payloads. Prints the endpoint to give it."""
     import asyncio

@@ -20,8 +20,11 @@ from ..core.errors import TimewardError, suggest
 from ..core.events import Event
 from ..core.outcome import Call, Json
 from ..core.typed import storable
+from ..history.listing import DeadLetter
 from ..history.reader import read_run
+from ..history.record import Record
 from ..history.result import Output, RunResult
+from .dead_letters import DeadLetters
 from .driver import Driver
 from .handle import Publish, RunHandle, stream_of
 from .launch import checked_id, checked_text, fork_start, new_start, start_of, start_run, taken, writes_from
@@ -167,6 +170,18 @@ class Agent(Generic[Output]):
         await self.driver.begin(run, start, on_event, deps, tool)
         return await RunHandle[str](run, self.driver.connect).status()
 
+    async def redrive(
+        self, entry: str, input: Json | None = None, *, by: str | None = None, deps: Any = None
+    ) -> DeadLetter:
+        """Run a dead letter's call again, perhaps with corrected input. Its `status` stays "open" if that fails."""
+        async with DeadLetters(await self.driver.connect(), self._driver_of, deps=deps) as letters:
+            return (await letters.redrive(entry, input, by))[0]
+
+    async def discard(self, entry: str, note: str = "", *, by: str | None = None) -> DeadLetter:
+        """Close a dead letter without running its call. The model reads the note."""
+        async with DeadLetters(await self.driver.connect(), self._driver_of) as letters:
+            return await letters.discard(entry, note, by)
+
     def worker(self, *, deps: Any = None) -> AbstractAsyncContextManager[None]:
         """Serve this agent's runs on the caller's event loop. On leaving, running calls finish first."""
         return self.driver.standing(deps)
@@ -180,6 +195,10 @@ class Agent(Generic[Output]):
 
     def get(self, id: str) -> RunHandle[Output]:
         return RunHandle(id, self.driver.connect, self._parse if self._adapter else None)
+
+    def _driver_of(self, record: Record) -> Driver:
+        self.driver.must_own(record)
+        return self.driver
 
     def _parse(self, value: object) -> Output:
         assert self._adapter

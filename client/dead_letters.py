@@ -1,9 +1,7 @@
 """Redriving and discarding dead letters."""
 
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 from ..core.errors import TimewardError
 from ..core.journal import Ended
@@ -18,40 +16,32 @@ from ..history.record import Record
 from ..worker.connection import Connection
 from ..worker.places import own_host_queue
 from ..worker.serve import serve
-from .agent import Agent
+from .driver import Driver
 from .handle import Publish, signal, whoami
-from .operations import agent_of
 
 
-class DeadLetters:
+class DeadLetters(AsyncExitStack):
     """Settles dead letters, with one temporary worker for each queue that lacks one."""
 
     def __init__(
-        self, connection: Connection, stack: AsyncExitStack, publish: Publish, source: Agent[Any] | Path | None
+        self,
+        connection: Connection,
+        driver_of: Callable[[Record], Driver],
+        publish: Publish = lambda _: None,
+        deps: object = None,
     ) -> None:
-        self._connection, self._stack, self._publish, self._source = connection, stack, publish, source
+        super().__init__()
+        self._connection, self._driver_of, self._publish, self._deps = connection, driver_of, publish, deps
         self._served: set[str] = set()
-        self.deps: object = None
 
     async def redrive(self, entry: str, input: Json | None = None, by: str | None = None) -> tuple[DeadLetter, str]:
         """Gives the entry afterwards, which is still open if the tool failed again, and what the tool said."""
-        client, record = self._connection.client, await self._open(entry)
-        await self._serve(record, with_tools=True)
-        await signal(self._connection, entry, Redrive(record.endings, by or whoami(), storable(input)))
-        facts, endings = Facts(codec_for(client, entry)), list[Ended]()
-        async for event in client.get_workflow_handle(entry).fetch_history_events(wait_new_event=True):
-            if isinstance(request := await facts.take(event), Request):
-                endings += [ended for ended in request.entries if isinstance(ended, Ended)]
-            if len(endings) > record.endings and endings[-1].stop_reason != "end_turn" and not facts.open_activities:
-                break
-        record = await read_run(client, entry)
+        record = await self._open(entry)
+        record = await self._carry_out(record, Redrive(record.endings, by or whoami(), storable(input)))
         return dead_letter_of(record), record.output
 
     async def discard(self, entry: str, note: str = "", by: str | None = None) -> DeadLetter:
-        await self._serve(await self._open(entry), with_tools=False)
-        await signal(self._connection, entry, Discard(by or whoami(), note[:10_000]))
-        await until_closed(self._connection.client, entry)
-        return dead_letter_of(await read_run(self._connection.client, entry))
+        return dead_letter_of(await self._carry_out(await self._open(entry), Discard(by or whoami(), note[:10_000])))
 
     async def _open(self, entry: str) -> Record:
         record = await read_run(self._connection.client, entry)
@@ -59,29 +49,37 @@ class DeadLetters:
             raise TimewardError(f"{entry} is already {status}")
         return record
 
-    async def _serve(self, record: Record, with_tools: bool) -> None:
-        connection, queue, tool_queue = self._connection, record.last.queue, letter_of(record).tool_queue
-        if f"{queue} {tool_queue}" in self._served:
-            return
+    async def _carry_out(self, record: Record, order: Redrive | Discard) -> Record:
+        connection, queue, with_tools = self._connection, record.last.queue, isinstance(order, Redrive)
         # The worker on a queue of one place is another command's, and leaves when that is done.
         others = not place_of(queue) and await connection.has_worker(queue, activities=with_tools)
-        tools_elsewhere = not with_tools or not tool_queue or await connection.has_worker(tool_queue, activities=True)
-        if not (others and tools_elsewhere) and queue not in self._served:
-            runtime = None
-            if with_tools:
-                source = self._source
-                agent = source if isinstance(source, Agent) else agent_of(connection, record, source)
-                if not tools_elsewhere and own_host_queue(agent.definition) != tool_queue:
-                    raise TimewardError(f"{record.id} must run where its files are; start a worker for {tool_queue}")
-                runtime = (await self._stack.enter_async_context(agent.driver.runtime(self.deps, models=False))).runtime
-            await self._stack.enter_async_context(serve(connection, runtime, [queue], self._publish))
-            self._served.add(queue)
-        self._served.add(f"{queue} {tool_queue}")
+        if not others or (with_tools and not await self._tools_are_served(record)):
+            await self._serve(record, with_tools)
+        await signal(connection, record.id, order)
+        done = self._redriven(record) if with_tools else until_closed(connection.client, record.id)
+        await connection.attend(record.id, done, lambda: self._serve(record, with_tools))
+        return await read_run(connection.client, record.id)
 
+    async def _redriven(self, record: Record) -> None:
+        client = self._connection.client
+        facts, endings = Facts(codec_for(client, record.id)), list[Ended]()
+        async for event in client.get_workflow_handle(record.id).fetch_history_events(wait_new_event=True):
+            if isinstance(request := await facts.take(event), Request):
+                endings += [ended for ended in request.entries if isinstance(ended, Ended)]
+            if len(endings) > record.endings and endings[-1].stop_reason != "end_turn" and not facts.open_activities:
+                return
 
-@asynccontextmanager
-async def dead_letters(
-    connection: Connection, source: Agent[Any] | Path | None = None, publish: Publish = lambda _: None
-) -> AsyncGenerator[DeadLetters]:
-    async with AsyncExitStack() as stack:
-        yield DeadLetters(connection, stack, publish, source)
+    async def _tools_are_served(self, record: Record) -> bool:
+        queue = letter_of(record).tool_queue
+        return not queue or await self._connection.has_worker(queue, activities=True)
+
+    async def _serve(self, record: Record, with_tools: bool) -> None:
+        runtime, tool_queue = None, letter_of(record).tool_queue
+        if with_tools and not (record.last.queue in self._served and await self._tools_are_served(record)):
+            driver = self._driver_of(record)
+            if own_host_queue(driver.definition) != tool_queue and not await self._tools_are_served(record):
+                raise TimewardError(f"{record.id} must run where its files are; start a worker for {tool_queue}")
+            runtime = (await self.enter_async_context(driver.runtime(self._deps, models=False))).runtime
+        if record.last.queue not in self._served:
+            await self.enter_async_context(serve(self._connection, runtime, [record.last.queue], self._publish))
+            self._served.add(record.last.queue)

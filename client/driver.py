@@ -93,13 +93,16 @@ class Driver:
     ) -> None:
         await self._launch(self.definition, run, start, title, publish, deps)
 
+    def must_own(self, record: Record) -> None:
+        if record.agent[0] != self.definition.name:
+            raise TimewardError(
+                f'{record.id} belongs to the agent "{record.agent[0]}", not to "{self.definition.name}"'
+            )
+
     async def resume(self, record: Record, message: str | None, publish: Publish | None, deps: object = None) -> None:
         """Pick a run up where its worker left it, or continue one that stopped."""
         connection, queue = await self.connect(), record.last.queue
-        if record.agent[0] != self.definition.name:
-            raise TimewardError(
-                f'{record.id} is a run of the agent "{record.agent[0]}", not of "{self.definition.name}"'
-            )
+        self.must_own(record)
         place = recall(connection.home, (record.opening and record.opening.tool_queue) or queue)
         if place and not place.workspace.is_dir():
             raise TimewardError(f"{record.id} began in {place.workspace}, which is gone; create that folder again")
@@ -108,7 +111,14 @@ class Driver:
         if not place_of(queue) and await connection.has_worker(queue):
             if start:
                 await launch(connection.client, record.id, start, queue, record.task)
-            return await await_others(connection, record.id, publish, self._standing())
+            async with AsyncExitStack() as stack:
+
+                async def stand_in() -> None:
+                    lent = await stack.enter_async_context(self.runtime(deps, definition))
+                    await stack.enter_async_context(serve(connection, lent.runtime, [queue]))
+
+                others = await_others(connection, record.id, publish, self._standing())
+                return await connection.attend(record.id, others, stand_in)
         if start:
             return await self._launch(definition, record.id, start, record.task, publish, deps)
         async with self.runtime(deps, definition, models=not start_of(record).call) as lent:

@@ -60,20 +60,20 @@ async def resume_run(
     start_of(record)
     if record.stop_reason == "end_turn" and message is None:
         return await handle.status()
-    if not file and not place_of(record.last.queue) and await connection.has_worker(record.last.queue):
-        if not record.running:
-            await launch(
-                connection.client,
-                run,
-                await continuation(connection.client, record, message),
-                record.last.queue,
-                record.task,
-            )
-        elif message is not None:
-            await handle.send(message)
-        await await_others(connection, run, publish)
-        return await handle.status()
-    return await agent_of(connection, record, file).resume(run, message, on_event=publish)
+    client, queue = connection.client, record.last.queue
+    try:
+        agent = agent_of(connection, record, file)
+    except TimewardError:
+        if file or place_of(queue) or not await connection.has_worker(queue):
+            raise
+    else:
+        return await agent.resume(run, message, on_event=publish)
+    if not record.running:
+        await launch(client, run, await continuation(client, record, message), queue, record.task)
+    elif message is not None:
+        await handle.send(message)
+    await await_others(connection, run, publish)
+    return await handle.status()
 
 
 async def replay_run(source: str, break_at: int | None) -> Replay:

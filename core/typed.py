@@ -61,7 +61,7 @@ def checker(schema: Json) -> Callable[[Any], str]:
 
     def check(value: Any) -> str:
         try:
-            errors = list[Any](islice(cast(Any, validator).iter_errors(value), 5))
+            errors = list[Any](islice(validator.iter_errors(value), 5))
         except Unresolvable:
             return ""
         return "; ".join(

@@ -78,7 +78,11 @@ class ScriptedModel:
             message = f"prompt is too long: {tokens} tokens > {self._context_tokens} maximum"
             return ApiError(400, message, "invalid_request_error", "context_length_exceeded" if openai else None)
         summarising = len(request["messages"]) == 1 and b'"<record>\\n' in body[:1000]
-        line: Any = self._summary if summarising else self._next(request)
+        try:
+            line: Any = self._summary if summarising else self._next(request)
+        except Exception as error:
+            # A dropped connection would be retried for as long as the task has time.
+            line = ApiError(400, f"the script raised {error!r}")
         if isinstance(line, ApiError):
             return line
         turn = line if isinstance(line, Turn) else Turn(line)
@@ -86,7 +90,7 @@ class ScriptedModel:
         for block in blocks:
             if block["type"] == "tool_use":
                 block.setdefault("id", f"toolu_{next(self._ids)}")
-            elif block["type"] == "thinking":
+            elif block["type"] == "thinking" and not openai:
                 block.setdefault("signature", signature(request, request["messages"], block["thinking"]))
         return (
             turn,

@@ -83,7 +83,8 @@ class OpenAIStream:
 
     def events(self, blocks: list[Json], stop_reason: str, usage: Mapping[str, int]) -> Iterator[bytes | None]:
         yield self._chunk({"role": "assistant"})
-        for index, block in enumerate(blocks):
+        for place, block in enumerate(blocks):
+            index = sum(earlier["type"] == "tool_use" for earlier in blocks[:place])
             for delta in self._deltas(block.get("index", index), block):
                 yield self._chunk(delta)
                 yield None

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import os
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from time import monotonic, time
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import psutil
@@ -31,9 +32,11 @@ from ..workflows.display import ATTRIBUTES
 from .codec import KEY_VARIABLE, data_converter
 from .server import Server, running_server, start_server
 
+T = TypeVar("T")
 _CONNECT_S = 4
 _RETENTION = Duration(seconds=30 * 86_400)
 _LONG_POLL_S = 70
+_UNTOUCHED_S = 2
 
 
 @dataclass
@@ -69,6 +72,26 @@ class Connection:
         )
         pollers = (await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers
         return any(p.last_access_time.ToSeconds() > time() - _LONG_POLL_S and _may_live(p.identity) for p in pollers)
+
+    async def attend(self, run: str, work: Awaitable[T], stand_in: Callable[[], Awaitable[object]]) -> T:
+        """Await what other workers should do for a run. The server lists a worker for a minute after it has left, so
+        `stand_in` is called if the run's task lies untouched."""
+        task, untouched = asyncio.ensure_future(work), 0
+        try:
+            while not (await asyncio.wait((task,), timeout=_UNTOUCHED_S))[0]:
+                with suppress(RPCError):
+                    due = (await self.client.get_workflow_handle(run).describe()).raw_description.pending_workflow_task
+                    before, untouched = (
+                        untouched,
+                        0 if due.HasField("started_time") else due.scheduled_time.ToNanoseconds(),
+                    )
+                    if untouched and untouched == before:
+                        await stand_in()
+                        break
+            return await task
+        finally:
+            task.cancel()
+            await asyncio.wait((task,))
 
     async def revive(self) -> None:
         """Start the embedded server again if it has died."""

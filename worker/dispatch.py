@@ -20,7 +20,7 @@ from ..core.events import Event, events_of
 from ..core.outcome import Outcome
 from ..core.protocol import Attempt, Open, Opening, Request
 from ..core.receipt import MODEL_ROLES
-from ..workflows.payloads import PAGE_SIGNAL, pack, paginate, unpack
+from ..workflows.payloads import PAGE_SIGNAL, OrdinaryFailureError, pack, paginate, unpack
 from .claims import Claims
 from .logs import log_event
 from .runtime import Member, Runtime
@@ -29,12 +29,8 @@ T = TypeVar("T")
 _MESSAGE_CHARS = 600
 
 
-class _AttemptFailedError(ApplicationError):
-    """An ordinary ending. It fails the activity so that the attempt is red in the UI."""
-
-
 logging.getLogger("temporalio.activity").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], _AttemptFailedError))
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], OrdinaryFailureError))
 )
 
 
@@ -72,7 +68,7 @@ class Dispatch:
         message = outcome.text.partition("\n")[0][:_MESSAGE_CHARS]
         if outcome.tail and outcome.tail != message:
             message += f"\n{outcome.tail[-_MESSAGE_CHARS:]}"
-        raise _AttemptFailedError(message, pack(outcome), type=outcome.failure or "cancelled")
+        raise OrdinaryFailureError(message, pack(outcome), type=outcome.failure or "cancelled")
 
     async def _tell(self, run: str, request: Request) -> None:
         runtime = self.runtime

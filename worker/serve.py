@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from temporalio.client import Client
 from temporalio.service import ServiceClient
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from ..core.events import Event
 from ..core.queues import dead_letter_queue, place_of
@@ -78,6 +78,8 @@ async def _worker(
         activities=activities,
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_activities=_ACTIVITY_SLOTS,
+        # Each open poll of a paused worker swallows an attempt, and a call survives the loss of three.
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         max_cached_workflows=_CACHED_RUNS,
         max_eager_activity_reservations_per_workflow_task=8,
         sticky_queue_schedule_to_start_timeout=_STICKY,
@@ -92,4 +94,5 @@ async def _worker(
     except RuntimeError:
         # The SDK allows one worker for a queue on each connection.
         settings = cast(Any, client).config()
-        return make(Client(**{**settings, "service_client": await ServiceClient.connect(client.service_client.config)}))
+        settings["service_client"] = await ServiceClient.connect(client.service_client.config)
+        return make(Client(**settings))

@@ -15,7 +15,7 @@ from ..core.state import State, StopReason
 from ..core.terminal import clip, one_line
 from .display import TASK_CHARS
 from .execution import Execution, cancel_requested, now_ms, tell
-from .payloads import PAGE_BYTES, pack
+from .payloads import PAGE_BYTES, OrdinaryFailureError, pack
 
 _HISTORY_GROWTH_BYTES = 8_000_000
 _REMEMBERED_MESSAGES = 1000
@@ -78,7 +78,7 @@ class Run(Execution):
         if stop.reason == "end_turn":
             return pack(ending)
         message = ": ".join(filter(None, (stop.reason, one_line(stop.error, 500))))
-        raise exceptions.ApplicationError(message, pack(ending), type=stop.reason, non_retryable=True)
+        raise OrdinaryFailureError(message, pack(ending), type=stop.reason, non_retryable=True)
 
     def take_messages(self) -> None:
         state, mailbox = self.state, self.mailbox

@@ -3,7 +3,7 @@
 They bypass the client's payload converter, which may be a user's own and by default sorts keys. Codecs still apply.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
@@ -16,6 +16,12 @@ PAGE_BYTES = 1_000_000
 PAGE_SIGNAL = "page"
 MEMO = "timeward"
 _PAGE = "timeward-page"
+
+
+class OrdinaryFailureError(ApplicationError):
+    """An ending that fails its workflow or activity only so that it is red in the UI, where frames would bury it."""
+
+    __traceback__: Any = property(lambda _: None, lambda _, __: None)
 
 
 def pack(value: object) -> RawValue:

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
 from timeward import Agent, LockWaitError, RateLimitedError, tool
-from timeward.client.dead_letters import dead_letters
 from timeward.history.export import export_run
 from timeward.testkit import TIMEOUT, ApiError, Hang, Kit, Turn, call, thinking
 from timeward.worker.server import stop_server
@@ -57,9 +57,8 @@ async def approvals(kit, run="approvals"):
     async for event in agent.stream("Go.", id=run):
         if event.approval:
             await agent.get(run).approve(by="operator")
-    async with dead_letters(await agent.driver.connect(), agent) as letters:
-        for _ in range(2):
-            await letters.redrive(*event.result.dead_letters, by="operator")
+    for _ in range(2):
+        await agent.redrive(*event.result.dead_letters, by="operator")
     await agent.resume(run)
     return run if run == "approvals" else event.result.dead_letters[0]
 
@@ -79,9 +78,10 @@ async def cancelled(kit):
 
 def anonymous(value):
     """Without the names and paths of the machine that recorded it."""
+    if isinstance(value, str):
+        return re.sub(r'^\d+@[\w.-]+$|(?<=File ")[^"]*/', "worker/", value)
     if isinstance(value, dict):
-        private = ("identity", "stackTrace")
-        return {key: "" if key in private else anonymous(item) for key, item in value.items()}
+        return {key: anonymous(item) for key, item in value.items()}
     return list(map(anonymous, value)) if isinstance(value, list) else value
 
 

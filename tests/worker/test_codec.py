@@ -29,7 +29,8 @@ async def stranger(kit):
 
 
 async def test_nothing_that_a_stranger_sends_runs_a_tool(project, kit):
-    agent = project.agent({"drop": sh("echo ran >> log", effect="destructive"), "free": sh("echo free >> log")}, lambda request: (
+    tools = {"drop": sh("echo ran >> log", effect="destructive"), "free": sh("echo free >> log")}
+    agent = project.agent(tools, lambda request: (
         [call("free"), call("drop")] if len(request["messages"]) == 1 else "Done."
     ))  # fmt: skip
     other, queue = await stranger(kit), agent_queue(project.name)

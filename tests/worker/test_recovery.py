@@ -63,7 +63,7 @@ def test_a_paused_worker_that_wakes_never_starts_a_stale_write(project):
     paused.process.send_signal(signal.SIGCONT)
     paused.process.terminate()
     assert (paused.wait().code, result["receipts"][0]["failure"]) == (0, "worker_lost")
-    assert project.lines("log") == ran == ["pay"] * (len(result["receipts"]) - 1)
+    assert (project.lines("log"), ran, result["receipts"][-1]["result"]) == (["pay"], ["pay"], "ok")
 
 
 def test_the_tools_of_a_paused_worker_are_killed(project):

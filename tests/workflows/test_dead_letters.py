@@ -4,7 +4,6 @@ import pytest
 
 from support import sh, soon, story, texts
 from timeward import PermanentError, TimewardError
-from timeward.client.dead_letters import dead_letters
 from timeward.core.health import PROBE_AFTER_MS, Health
 from timeward.testkit import TIMEOUT, Hang, call
 
@@ -62,8 +61,7 @@ async def test_a_redrive_that_succeeds_lifts_the_quarantine_of_a_live_run(projec
     )
     await soon(lambda: hang.calls)
     (project.folder / "mended").touch()
-    async with dead_letters(await agent.driver.connect(), agent) as letters:
-        assert (await letters.redrive(*filter(None, filed)))[0].status == "redriven"
+    assert (await agent.redrive(*filter(None, filed))).status == "redriven"
     hang.release()
     result = await running
     assert project.lines("sent") == ["1", "1", "2"]
@@ -73,10 +71,8 @@ async def test_a_redrive_that_succeeds_lifts_the_quarantine_of_a_live_run(projec
 async def test_two_redrives_at_once_run_the_tool_once(project):
     agent = project.agent({"send": SEND}, [call("send", to="1"), "Done."])
     [entry] = (await agent.run("Go.")).dead_letters
-    connection = await agent.driver.connect()
-    async with dead_letters(connection, agent) as one, dead_letters(connection, agent) as other:
-        both = await asyncio.gather(one.redrive(entry), other.redrive(entry))
-    assert ([letter.status for letter, _ in both], project.lines("sent")) == (["open", "open"], ["1", "1"])
+    both = await asyncio.gather(agent.redrive(entry), agent.redrive(entry))
+    assert ([letter.status for letter in both], project.lines("sent")) == (["open", "open"], ["1", "1"])
 
 
 def test_list_show_redrive_and_discard(project):
@@ -109,12 +105,11 @@ async def test_an_escalated_run_resumes_only_once_its_entry_is_settled(project, 
     with pytest.raises(TimewardError, match="redrive"):
         await agent.resume(project.id)
     (project.folder / "mended").touch()
-    async with dead_letters(await agent.driver.connect(), agent) as letters:
-        await (
-            letters.redrive(*result.dead_letters)
-            if settle == "redrive"
-            else letters.discard(*result.dead_letters, "Did it by hand.")
-        )
+    await (
+        agent.redrive(*result.dead_letters)
+        if settle == "redrive"
+        else agent.discard(*result.dead_letters, "Did it by hand.")
+    )
     resumed = await agent.resume(project.id)
     assert ("migrated" if settle == "redrive" else "Did it by hand.") in str(kit.model.requests[-1]["messages"][-1])
     assert (resumed.stop_reason, len(resumed.receipts)) == ("end_turn", 1 + (settle == "redrive"))
@@ -127,6 +122,5 @@ async def test_a_redrive_with_other_arguments_needs_a_new_approval(project):
     async for event in agent.stream("Go."):
         if event.approval:
             await agent.get(event.run).approve()
-    async with dead_letters(await agent.driver.connect(), agent) as letters:
-        entry, _ = await letters.redrive(*event.result.dead_letters, {"to": "2"})
+    entry = await agent.redrive(*event.result.dead_letters, {"to": "2"})
     assert (entry.receipts[-1].failure, project.lines("sent")) == ("denied", ["1"])
