@@ -128,3 +128,11 @@ def test_typed_result(project):
 def test_own_worker(project, timeward_home):
     ran = python(project, ["Sorry."], "own_worker.py", TEMPORAL_ADDRESS=start_server(timeward_home).address).wait()
     assert ran.out == "Sorry.\n", ran.err
+
+
+def test_chat(project):
+    def counts(request):
+        return f"That is message {len(request['messages'])}."
+
+    run = python(project, counts, "chat.py", "Hello.").wait().out.split()[-1]
+    assert python(project, counts, "chat.py", "Again.", run).wait().out == f"That is message 3.\n{run}\n"

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SEED ?= 1
+
+.PHONY: demo test lint chaos bench local-model
+
+demo: .venv/timeward.ready
+	@$(BIN)/timeward demo
+
+test: lint
+	$(BIN)/python tests/programs.py
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+	$(BIN)/python benchmarks/chaos.py --runs 20
+
+lint: .venv/dev.ready
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/pyright
+
+chaos: .venv/timeward.ready
+	$(BIN)/python benchmarks/chaos.py --seed $(SEED)
+
+bench: .venv/bench.ready
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+local-model: .venv/dev.ready
+	$(BIN)/pytest --verbose tests/local_model/check.py
+
+.venv/timeward.ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "timeward needs Python 3.11+; set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/%.ready: .venv/timeward.ready
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
