@@ -17,6 +17,8 @@ from .capture import Keeping, bounded
 Interruption = Literal["timeout", "stalled", "cancelled", "worker_lost"]
 _SHOWN_TAIL_CHARS = 600
 _TRACEBACK_CHARS = 2000
+_CALLERS = ("timeward.", "asyncio.")
+"""Their frames lead up to a tool's own, and tell its author nothing."""
 
 
 def interrupted(cause: Interruption, budget: Budget, silence_ms: int, tail: str) -> Outcome:
@@ -48,8 +50,10 @@ def returned(value: object, keeping: Keeping) -> Outcome:
 
 
 def raised(error: BaseException, keeping: Keeping) -> Outcome:
-    mask = Mask(keeping.secrets)
-    frames = mask.text(render("".join(traceback.format_exception(error))))
+    mask, first = Mask(keeping.secrets), error.__traceback__
+    while first and first.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
+        first = first.tb_next
+    frames = mask.text(render("".join(traceback.format_exception(type(error), error, first))))
     return replace(by_exception(error, mask.text(render(_message(error)))), tail=frames.rstrip()[-_TRACEBACK_CHARS:])
 
 

@@ -18,7 +18,7 @@ def parse_duration(text: str) -> int:
 
 def format_duration(ms: float) -> str:
     """A short form, rounded for reading."""
-    for unit, least in (("h", 3_600_000), ("m", 120_000), ("s", 1000)):
+    for unit, least in (("h", 3_597_000), ("m", 120_000), ("s", 1000)):
         if ms >= least:
             return f"{round(ms / _UNITS[unit], 1):g}{unit}"
     return f"{max(0, round(ms))}ms"

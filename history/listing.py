@@ -61,9 +61,11 @@ class Filter:
         if self.until:
             terms.append(f"StartTime <= '{self.until.astimezone(UTC).isoformat()}'")
         for name, value in self.facets.items() if indexed else ():
-            # A run that was terminated, or that no worker has opened yet, has set no attributes.
-            if name != "agent" and value != "cancelled" and _PLAIN.fullmatch(str(value)):
-                terms.append(f"{ATTRIBUTES[name].name} = " + ("true" if value is True else f"'{value}'"))
+            # A run that was terminated has set no stop reason. One from before the server had our attributes, or that
+            # no worker has opened yet, has set none of them.
+            if value != "cancelled" and _PLAIN.fullmatch(str(value)):
+                spelled = "true" if value is True else f"'{value}'"
+                terms.append(f"({ATTRIBUTES[name].name} = {spelled} OR {ATTRIBUTES['agent'].name} IS NULL)")
         return " AND ".join(terms)
 
     def admits(self, facets: Facets) -> bool:

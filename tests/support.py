@@ -102,8 +102,8 @@ class Started:
         assert text in self.err, self.err
         return self
 
-    def wait(self):
-        return Ran(self.process.wait(120), self.out, self.err)
+    def wait(self, seconds=120):
+        return Ran(self.process.wait(seconds), self.out, self.err)
 
     def kill(self):
         self.process.kill()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from math import inf
 from pathlib import Path
 from time import monotonic, time
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ _CONNECT_S = 4
 _RETENTION = Duration(seconds=30 * 86_400)
 _LONG_POLL_S = 70
 _UNTOUCHED_S = 2
+_ASK_AGAIN_S = 10
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Connection:
     server: Server | None = None
     """The embedded server, if that is the one."""
     _indexed: bool = False
+    _asked_at: float = -inf
 
     async def itself(self) -> "Connection":
         return self
@@ -55,14 +58,20 @@ class Connection:
         return ui and f"{ui}/namespaces/{quote(self.client.namespace, safe='')}/workflows/{quote(run, safe='')}"
 
     async def indexed(self, *, register: bool = True) -> bool:
-        """Whether the server has our search attributes. They are added where it allows that."""
-        self._indexed = self._indexed or await self._has_attributes()
+        """Whether the server has our search attributes. They are added where it allows that.
+
+        A cluster takes a while to show them, or an operator adds them later, so a "no" is not final.
+        """
+        if self._indexed or monotonic() - self._asked_at < _ASK_AGAIN_S:
+            return self._indexed
+        self._indexed = await self._has_attributes()
         if register and not self._indexed:
             kinds: Any = {key.name: int(key.indexed_value_type) for key in ATTRIBUTES.values()}
             with suppress(RPCError):
                 request = AddSearchAttributesRequest(search_attributes=kinds, namespace=self.client.namespace)
                 await self.client.operator_service.add_search_attributes(request, timeout=timedelta(seconds=_CONNECT_S))
                 self._indexed = await self._has_attributes()
+            self._asked_at = monotonic()
         return self._indexed
 
     async def has_worker(self, queue: str, *, activities: bool = False) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -40,7 +40,7 @@ class Dispatch:
     """Without one it can only record, which is enough to wind a cancelled run up."""
     dead_letter_queue: str
     tool_queue: str | None
-    indexed: bool
+    indexed: Callable[[], Awaitable[bool]]
     claims: Claims | None
     publish: Callable[[Event], None]
     winding_up: bool = False
@@ -90,9 +90,8 @@ class Dispatch:
 
     async def _open(self, request: Request, work: Open) -> Opening:
         runtime, member = self._member(request)
-        blank = Opening(
-            member.definition.manifest, self.dead_letter_queue, self.tool_queue, self.indexed, address=request.address
-        )
+        manifest, indexed = member.definition.manifest, await self.indexed()
+        blank = Opening(manifest, self.dead_letter_queue, self.tool_queue, indexed, address=request.address)
         if work.origin and work.origin.execution:
             runtime.transcripts.forget(work.origin.execution)
         try:

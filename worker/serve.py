@@ -44,7 +44,7 @@ async def serve(
         remember(connection.home, definition, *queues, host)
     letters = dead_letter_queue(definition.name, place) if definition else ""
     claims = Claims(connection.home) if connection.server else None
-    dispatch = Dispatch(runtime, letters, host, await connection.indexed(), claims, publish, winding_up)
+    dispatch = Dispatch(runtime, letters, host, connection.indexed, claims, publish, winding_up)
     activities = [dispatch.perform] if runtime or winding_up else []
     workers = [
         await _worker(connection.client, queue, queue != host, activities, not place)

@@ -65,7 +65,7 @@ class _Host:
         except _Terminated:
             raise
         except BaseException as error:
-            outcome = raised(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next), job.keeping)
+            outcome = raised(error, job.keeping)
         for name, old in before.items():
             os.environ.pop(name, None) if old is None else os.environ.update({name: old})
         if loaded.changed:

@@ -77,9 +77,9 @@ async def cancelled(kit):
 
 
 def anonymous(value):
-    """Without the names and paths of the machine that recorded it."""
+    """Without the name of the machine that recorded it."""
     if isinstance(value, str):
-        return re.sub(r'^\d+@[\w.-]+$|(?<=File ")[^"]*/', "worker/", value)
+        return re.sub(r"^\d+@[\w.-]+$", "worker", value)
     if isinstance(value, dict):
         return {key: anonymous(item) for key, item in value.items()}
     return list(map(anonymous, value)) if isinstance(value, list) else value

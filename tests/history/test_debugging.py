@@ -10,9 +10,11 @@ import pytest
 from support import by_step, sh, story, texts
 from timeward import TimewardError
 from timeward.client.operations import replay_run
+from timeward.history.listing import Filter, list_runs
 from timeward.history.result import result_of
 from timeward.testkit import Kit, assert_well_formed, call, thinking
 from timeward.worker.binary import temporal_binary
+from timeward.worker.connection import Connection
 from timeward.worker.server import start_server
 from timeward.workflows import agent as loop
 
@@ -148,3 +150,16 @@ async def test_a_resumed_run_is_listed_once_as_it_now_stands(project):
     assert (listed["stop_reason"], listed["steps"], listed["usage"]["cost_usd"] > 0) == ("end_turn", 4, True)
     assert project.cli("runs", "--agent", project.name, "--stop-reason", "max_steps", "-q").out == ""
     assert project.cli("runs", "--agent", "' OR 1=1 --", "--failed-tool", "'", "-q").out == ""
+
+
+async def test_a_filter_finds_a_run_from_before_the_server_had_search_attributes(project, monkeypatch):
+    async def refused(_):
+        return False
+
+    agent = project.agent(NOTE, SCRIPT, max_steps=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "indexed", refused)
+        await agent.run("Go.", id=project.id)
+    connection = await agent.driver.connect()
+    wanted = Filter(project.name, "max_steps")
+    assert [run.id async for run in list_runs(connection.client, wanted, await connection.indexed())] == [project.id]
