@@ -66,7 +66,7 @@ services:
       - |
         for try in $$(seq 60); do
           temporal operator namespace describe && exit
-          temporal operator namespace create --retention 30d || sleep 2
+          temporal operator namespace create --namespace "$$TEMPORAL_NAMESPACE" --retention 30d || sleep 2
         done
         exit 1
 

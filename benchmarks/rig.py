@@ -97,7 +97,7 @@ class Rig(ExitStack):
         return f"127.0.0.1:{port}"
 
     def contender(self, entry, **options):
-        return self.enter_context(Contender(self, entry, **options))
+        return Contender(self, entry, **options)
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,8 @@ class Contender:
         return total / 1e6
 
     def _answer(self):
-        while not (line := self.process.stdout.readline()).startswith(b"{"):
-            assert line, f"{self.name} ended:\n{(self.folder / 'log').read_text()[-3000:]}"
+        line = self.process.stdout.readline()
+        assert line, f"{self.name} ended:\n{(self.folder / 'log').read_text()[-3000:]}"
         return json.loads(line)
 
     async def _history_bytes(self, run):

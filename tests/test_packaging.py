@@ -82,7 +82,7 @@ def test_the_workers_image_installs_starts_serves_and_stops(project, source, own
         Path(mount["source"], "agent.yaml").read_text().replace("http://ui:8080", service.url)
     )
     env |= project.enter_context(ScriptedModel([call("ui_settings"), "It is up."])).env
-    command = [word.replace(mount["target"], ".") for word in json.loads(instruction("CMD (.*)"))]
+    command = [word.replace(f"{mount['target']}/", "") for word in json.loads(instruction("CMD (.*)"))]
     worker, health = Started(command, project.folder, env), json.loads(instruction("HEALTHCHECK .* CMD (.*)"))
     project.callback(worker.kill)
     worker.says('"serving"')

@@ -34,14 +34,16 @@ async def in_activity(step: int, order: str) -> str:
 
 async def take_orders(run, resume=None):
     """An order is a line of JSON that names runs to make at once. The answer is how long they took."""
-    print("{}", flush=True)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Temporal's core logs to stdout.
+    print("{}", file=answers, flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         order, began, error = json.loads(line), time.perf_counter(), ""
         try:
             await asyncio.gather(*((resume if order["resume"] else run)(*one) for one in order["runs"]))
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure} {failure.__cause__ or ''}"[:300]
-        print(json.dumps({"seconds": time.perf_counter() - began, "error": error}), flush=True)
+        print(json.dumps({"seconds": time.perf_counter() - began, "error": error}), file=answers, flush=True)
 
 
 async def take_workflow_orders(client, workflow):
