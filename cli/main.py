@@ -1,5 +1,7 @@
 """The `timeward` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -41,6 +43,10 @@ app.add_typer(serving.server, name="server")
 
 
 def main() -> None:
+    # Imports make many objects that all stay, and collecting them is a third of a short command. `finish` turns
+    # the collector on again.
+    gc.disable()
+    atexit.register(gc.freeze)
     logging.basicConfig(format="[warn] %(message)s")
     logging.getLogger("timeward.temporal").propagate = False
     try:

@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import gc
 import sys
 from collections.abc import Coroutine
 from datetime import UTC, datetime, timedelta
@@ -32,6 +33,8 @@ By = Annotated[str | None, typer.Option(description="Who does this; by default t
 def finish(work: Coroutine[Any, Any, int | None]) -> NoReturn:
     import asyncio
 
+    gc.freeze()
+    gc.enable()
     raise typer.Exit(asyncio.run(work) or 0)
 
 

@@ -73,6 +73,7 @@ async def launch(client: Client, run: str, start: Start, queue: str, title: str 
             id=run,
             task_queue=queue,
             task_timeout=TASK_TIMEOUT,
+            request_eager_start=True,
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
             if continues
             else WorkflowIDReusePolicy.REJECT_DUPLICATE,

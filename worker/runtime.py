@@ -1,7 +1,9 @@
 """All that one agent needs in a worker process: its tools, its models and their warm processes."""
 
 import asyncio
-from collections.abc import Iterator
+import gc
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +47,8 @@ class Runtime:
     async def prepare(self, *, models: bool = True) -> None:
         """Without `models` it needs no API key."""
         async with self._preparing:
-            await asyncio.to_thread(self._prepare, models)
+            with _collector_paused():
+                await asyncio.to_thread(self._prepare, models)
 
     def peek(self, run: str, activity: str) -> Pulse | None:
         live = self.lives.get((run, activity))
@@ -69,6 +72,18 @@ class Runtime:
             for member in self.members.values():
                 member.models.prepare()
             self._models_ready = True
+
+
+@contextmanager
+def _collector_paused() -> Generator[None]:
+    """Importing a model's SDK takes a quarter less time so."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _family(definition: Definition, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Definition]]:
