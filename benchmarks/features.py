@@ -7,8 +7,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 
+import psutil
 from rig import FLOOR, HERE, NO_COMPACTION, TIMEWARD, table
 
 from timeward.testkit import ScriptedModel, Turn
@@ -52,6 +54,32 @@ def tool_kinds(rig):
     return table(
         ("tool", "against the floor"), *((kind, f"{statistics.median(r[1:]):.2f}x") for kind, r in ratios.items())
     )
+
+
+def profile(rig):
+    """Whose processor time a step takes."""
+
+    def spent(contender):
+        worker = psutil.Process(contender.process.pid)
+        python = next(t.user_time + t.system_time for t in worker.threads() if t.id == worker.pid)
+        return {
+            "Temporal server": sum(rig.server.process.cpu_times()[:2]),
+            "worker, in Python": python,
+            "worker, in the SDK's core": sum(worker.cpu_times()[:2]) - python,
+            "tool and supervisor": sum(sum(child.cpu_times()[:2]) for child in worker.children(recursive=True)),
+            "model": time.process_time(),
+        }
+
+    with rig.contender(FLOOR) as floor, rig.contender(TIMEWARD) as ours:
+        totals = {floor: Counter(), ours: Counter()}
+        for contender in totals:
+            contender.lap(3)
+        for contender in [floor, ours] * 25:
+            totals[contender].subtract(spent(contender))
+            assert contender.lap(20).finished
+            totals[contender].update(spent(contender))
+    rows = [(part, *(f"{1000 * total[part] / 500:.1f}" for total in totals.values())) for part in totals[ours]]
+    return table(("processor ms a step", floor.name, ours.name), *rows)
 
 
 def latencies(rig):

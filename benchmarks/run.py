@@ -13,7 +13,8 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(race.steps_20, race.quick_start, race.steps_200, race.at_once, race.steps_1000, race.large_results),
-        *(race.faults, features.tool_kinds, features.latencies, features.commands, endurance.marathon, endurance.crowd),
+        *(race.faults, features.tool_kinds, features.profile, features.latencies, features.commands),
+        *(endurance.marathon, endurance.crowd),
     )
 }
 

@@ -12,7 +12,6 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from ..activities.endings import never_began
-from ..activities.heartbeat import Heartbeat
 from ..activities.live import Live
 from ..activities.opening import open_execution
 from ..core.errors import TimewardError
@@ -22,6 +21,7 @@ from ..core.protocol import Attempt, Open, Opening, Request
 from ..core.receipt import MODEL_ROLES
 from ..workflows.payloads import PAGE_SIGNAL, OrdinaryFailureError, pack, paginate, unpack
 from .claims import Claims
+from .heartbeat import Heartbeat
 from .logs import log_event
 from .runtime import Member, Runtime
 

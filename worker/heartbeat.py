@@ -12,8 +12,8 @@ from temporalio.client import AsyncActivityCancelledError
 from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
+from ..activities.live import Live
 from ..workflows.payloads import pack
-from .live import Live
 
 _QUICKEST_S = 0.3
 """Heartbeats also carry live output out and a cancel in."""
