@@ -21,12 +21,12 @@ _CALLERS = ("timeward.", "asyncio.")
 """Their frames lead up to a tool's own, and tell its author nothing."""
 
 
-def interrupted(cause: Interruption, budget: Budget, silence_ms: int, tail: str) -> Outcome:
+def interrupted(cause: Interruption, budget: Budget, silence_ms: int, tail: str, end: str = "stopped") -> Outcome:
     text = {
-        "timeout": f"It timed out after {format_duration(budget.soft_ms)} and was stopped.",
-        "stalled": f"It timed out after {format_duration(silence_ms)} without output and was stopped.",
+        "timeout": f"It timed out after {format_duration(budget.soft_ms)} and was {end}.",
+        "stalled": f"It timed out after {format_duration(silence_ms)} without output and was {end}.",
         "cancelled": "It was cancelled.",
-        "worker_lost": "Its worker lost touch with the server, so it was stopped.",
+        "worker_lost": f"Its worker lost touch with the server, so it was {end}.",
     }[cause]
     if shown := scrub(without_frames(tail))[-_SHOWN_TAIL_CHARS:]:
         text += f" Its last output:\n{shown}"

@@ -43,7 +43,8 @@ async def within_budget(live: Live, work: Callable[[], Awaitable[Outcome]], tail
         await asyncio.wait((task,), timeout=attempt.budget.grace_ms / 1000)
     # A pause of the whole machine is not the work's time.
     ended = live.heard_at if cause == "worker_lost" else monotonic()
-    return replace(interrupted(cause, attempt.budget, silence_ms, tail()), duration_ms=round((ended - began) * 1000))
+    outcome = interrupted(cause, attempt.budget, silence_ms, tail(), end="told to stop")
+    return replace(outcome, duration_ms=round((ended - began) * 1000))
 
 
 async def unless_halted(live: Live, work: Awaitable[object], timeout_s: float | None = None) -> bool:

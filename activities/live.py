@@ -12,7 +12,8 @@ from .endings import Interruption
 from .processes.messages import Began, Lease, Line, Signalled, Stop
 from .processes.pool import Supervisor
 
-_PULSE_CHARS = 2000
+_PULSE_CHARS = 32_000
+"""A watcher that is further behind than this gets the reply once it is whole."""
 
 
 class Live:

@@ -24,6 +24,9 @@ async def open_execution(work: Open, toolbox: Toolbox, blank: Opening) -> Openin
         opening = replace(blank, manifest=manifest, problems=problems)
     if not origin or not record:
         return opening
+    if work.with_message and record.stop_reason == "refusal":
+        # Sent again, it would have the new message refused too.
+        record.transcript.unsay()
     context = record.transcript.context
     if record.opening and not work.rollover:
         if record.opening.manifest.prefix != opening.manifest.prefix or record.switched:

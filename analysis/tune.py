@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..config.definition import Definition
 from ..core.duration import format_duration
+from ..core.policy import Policy
 from ..core.receipt import MODEL_ROLES, Receipt
 from .stats import percentile, ran, stopped
 
@@ -31,13 +32,14 @@ def propose(definition: Definition, receipts: Sequence[Receipt]) -> list[Proposa
         (r for r in receipts if ran(r) and r.role not in MODEL_ROLES), key=lambda receipt: receipt.started_at
     )
     return [
-        _proposal(name, tool.spec.policy.limits.soft_ms, [receipt for receipt in samples if receipt.tool == name])
+        _proposal(name, tool.spec.policy, [receipt for receipt in samples if receipt.tool == name])
         for name, tool in {**definition.tools, **definition.budget_only}.items()
         if tool.spec.max_timeout_ms is None
     ]
 
 
-def _proposal(tool: str, soft_ms: int, receipts: list[Receipt]) -> Proposal:
+def _proposal(tool: str, policy: Policy, receipts: list[Receipt]) -> Proposal:
+    soft_ms = policy.limits.soft_ms
     # A quick refusal says nothing of how long the work takes.
     receipts = [
         r for r in receipts if r.result == "timed_out" or (not stopped(r) and r.failure in (None, "tool_error"))
@@ -48,6 +50,9 @@ def _proposal(tool: str, soft_ms: int, receipts: list[Receipt]) -> Proposal:
     before, lately = percentile(receipts[:split], 0.5).ms, percentile(receipts[split:], 0.5).ms
     slower = lately > before * _SLOWER_BY + _NOISE_MS
     proposed, reason = _deadline(soft_ms, receipts, slower)
+    if proposed and proposed < soft_ms and (policy.effect == "destructive" or policy.limits.stall_ms):
+        why = "its stall timeout notices a hang" if policy.limits.stall_ms else "a timeout would stop the run"
+        proposed, reason = None, f"it is quick, but {why}"
     if slower:
         reason += (
             f"; it has become slower, its median going from {format_duration(before)} to {format_duration(lately)}"

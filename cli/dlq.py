@@ -26,7 +26,7 @@ def list_(
     agent: AgentName = None,
     tool: Annotated[str | None, typer.Option(description="Only this tool's.")] = None,
     failure: Annotated[str | None, typer.Option(description="Only of this failure class.")] = None,
-    run: Annotated[str | None, typer.Option(description="Only this run's.")] = None,
+    run: Annotated[str | None, typer.Option(description="Only this run's and its sub-agents'.")] = None,
     since: Since = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
@@ -38,7 +38,7 @@ def list_(
     from ..worker.connection import connect
 
     wanted, after = (
-        {"agent": agent, "tool": tool, "failure": choice_of(failure, Failure, "failure class"), "run": run},
+        {"agent": agent, "tool": tool, "failure": choice_of(failure, Failure, "failure class")},
         moment_of(since),
     )
 
@@ -47,6 +47,7 @@ def list_(
             entry
             for entry in await list_dead_letters((await connect()).client)
             if all(value in (None, getattr(entry, name)) for name, value in wanted.items())
+            and (not run or f"{entry.run}.".startswith(f"{run}."))
             and (not after or entry.time >= after.isoformat(timespec="seconds"))
         ]
         if as_json:
@@ -57,10 +58,17 @@ def list_(
             sys.stdout.writelines(f"{entry.id}\n" for entry in found)
         elif found:
             rows = [
-                (e.id, e.time, e.tool, f"{e.failure}{' (outcome unknown)' * e.outcome_unknown}", e.error[:80])
+                (
+                    e.id,
+                    e.time,
+                    e.tool,
+                    f"{e.failure}{' (outcome unknown)' * e.outcome_unknown}",
+                    e.fallback,
+                    e.error[:80],
+                )
                 for e in found
             ]
-            table(("ENTRY", "FILED", "TOOL", "FAILURE", "ERROR"), rows)
+            table(("ENTRY", "FILED", "TOOL", "FAILURE", "FELL BACK TO", "ERROR"), rows)
         else:
             tell("No dead letters match.")
 
@@ -102,7 +110,8 @@ def redrive(
     async def one(letters: "DeadLetters", id: str) -> "DeadLetter":
         entry, said = await letters.redrive(id, arguments, by)
         if not as_json:
-            say(f"{id}: {'failed again, and stays open' if entry.status == 'open' else entry.status}\n{said}".rstrip())
+            failed = "failed again, and stays open" + "; it may have had its effect" * entry.outcome_unknown
+            say(f"{id}: {failed if entry.status == 'open' else entry.status}\n{said}".rstrip())
         return entry
 
     finish(_for_each(entries, one, file, as_json))

@@ -46,5 +46,9 @@ def save(path: Path, text: str) -> None:
         raise TimewardError(f"cannot write {path}: {error.strerror}") from None
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def dollars(cost: float | None) -> str:
     return "" if cost is None else f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

@@ -16,7 +16,7 @@ from ..core.receipt import MODEL_ROLES, Receipt
 from ..core.template import as_text
 from ..core.terminal import inert, one_line
 from ..history.result import RunResult
-from .output import dollars, exactly, say, say_json
+from .output import counted, dollars, exactly, say, say_json
 
 _TICK_S = 0.5
 _PIPE_LINE_EVERY_S = 1
@@ -79,7 +79,7 @@ class Progress:
         if result.error:
             self.line(f"[warn] {result.error}")
         facts = (
-            f"{result.stop_reason} after {result.steps} step{'s' * (result.steps != 1)}",
+            f"{result.stop_reason} after {counted(result.steps, 'step')}",
             f"confidence {result.confidence}",
             result.usage.total_tokens and f"{result.usage.total_tokens:,} tokens",
             dollars(result.usage.cost_usd),
@@ -140,8 +140,8 @@ def _lines(event: Event) -> list[str]:
             f"[warn] answer with `timeward approve {target}`, or with `deny`",
         ]
     if verdict := event.verdict:
-        words = ("approved" if verdict.approved else "denied", verdict.by and f"by {verdict.by}", verdict.note)
-        return [f"[warn] {' '.join(filter(None, words))}"]
+        words = ("approved" if verdict.approved else "denied", verdict.by and f"by {verdict.by}")
+        return [f"[warn] {' '.join(filter(None, words))}" + (f": {verdict.note}" if verdict.note else "")]
     if event.type == "signal" and event.attempt:
         return [f"[warn] {event.attempt.call.name}: {event.text} sent"]
     if event.attempt and event.attempt.role not in MODEL_ROLES:

@@ -9,7 +9,7 @@ import typer
 
 from .acting import mention_missing_worker
 from .options import AgentFile, AgentName, AsJson, Quiet, RunId, Since, choice_of, finish, moment_of
-from .output import save, say, say_json, tell
+from .output import counted, save, say, say_json, tell
 
 if TYPE_CHECKING:
     from ..core.receipt import Receipt
@@ -148,7 +148,7 @@ def replay(
             say(
                 f"{record.id}: diverged at step {step}"
                 if step
-                else f"{record.id}: {record.step} steps replayed as recorded"
+                else f"{record.id}: {counted(record.step, 'step')} replayed as recorded"
             )
         if step:
             tell(f"[warn] step {step} differs: {replayed.difference}")

@@ -112,9 +112,7 @@ def fork(
         agent = agent_of(connection, record, file)
         if writes := writes_from(record, at):
             tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
-            for write in writes:
-                result = "outcome unknown" if write.outcome_unknown else write.result
-                tell(f"  step {write.step}: {write.tool} ({result})")
+            tell("\n".join(f"  {write}" for write in writes))
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")
         return await console.drive(

@@ -1,6 +1,7 @@
 """Runs, receipts and statistics as text."""
 
 from collections.abc import Collection, Sequence
+from time import time
 
 from ..analysis.stats import Percentile, Stats, time_spent
 from ..core.duration import format_duration
@@ -11,7 +12,7 @@ from ..core.terminal import one_line
 from ..history.listing import Listed, iso
 from ..history.record import Record
 from ..history.result import result_of
-from .output import dollars, exactly, say, table, tell
+from .output import counted, dollars, exactly, say, table, tell
 
 _SLOWEST = 3
 
@@ -58,12 +59,13 @@ def timeline(receipts: Sequence[Receipt]) -> None:
 
 def show_run(record: Record, link: str | None) -> None:
     result, receipts = result_of(record), record.receipts
-    say(f"{result.id}: {result.stop_reason or 'running'} after {result.steps} steps, confidence {result.confidence}\n")
+    steps = counted(result.steps, "step")
+    say(f"{result.id}: {result.stop_reason or 'running'} after {steps}, confidence {result.confidence}\n")
     timeline(receipts)
     for failed in {(r.tool, r.failure): r for r in receipts if r.failure and r.captured_tail}.values():
         tail = "\n".join(f"  {line}" for line in failed.captured_tail.splitlines()[-8:])
-        say(f"\nThe last {failed.failure} of {failed.tool}, in step {failed.step}, ended with:\n{tail}")
-    total, spent = record.last.last_event_at - result.started_at, time_spent(receipts)
+        say(f"\n{failed.tool} failed ({failed.failure}) in step {failed.step}, ending with:\n{tail}")
+    total, spent = (result.ended_at or round(time() * 1000)) - result.started_at, time_spent(receipts)
     spent["waiting and overhead"] = max(0, total - sum(spent.values()))
     slowest = sorted(receipts, key=lambda receipt: -receipt.duration_ms)[:_SLOWEST]
     pending = [request.work for _, _, request in record.last.open_activities.values()] if record.running else []
@@ -100,7 +102,7 @@ def stats_tables(stats: Stats) -> None:
     def spelled(percentile: Percentile) -> str:
         return ">=" * percentile.at_least + format_duration(percentile.ms)
 
-    say(f"{stats.runs} runs")
+    say(counted(stats.runs, "run"))
     for title, rows in (("CLASS", stats.classes), ("TOOL", stats.tools)):
         say()
         table(

@@ -19,11 +19,13 @@ from ..config.load import load_code, load_file
 from ..core.errors import TimewardError, suggest
 from ..core.events import Event
 from ..core.outcome import Call, Json
+from ..core.queues import agent_queue
 from ..core.typed import storable
 from ..history.listing import DeadLetter
 from ..history.reader import read_run
 from ..history.record import Record
 from ..history.result import Output, RunResult
+from ..worker.logs import logger
 from .dead_letters import DeadLetters
 from .driver import Driver
 from .handle import Publish, RunHandle, stream_of
@@ -142,9 +144,8 @@ class Agent(Generic[Output]):
         record = await read_run((await self.driver.connect()).client, id)
         start, run = fork_start(record, at, self.name), checked_id(new_id, self.name)
         if (writes := writes_from(record, at)) and not repeat_writes:
-            made = ", ".join(dict.fromkeys(f"{write.tool} in step {write.step}" for write in writes))
             raise TimewardError(
-                f"{id} made writes that a fork may repeat ({made}); pass repeat_writes=True to go ahead"
+                f"{id} made writes that a fork may repeat: {', '.join(writes)}; pass repeat_writes=True to go ahead"
             )
         await self.driver.begin(run, start, on_event, deps, record.task)
         return await self.get(run).status()
@@ -190,7 +191,10 @@ class Agent(Generic[Output]):
         """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
         start = new_start(self.name, context, task)
         run = checked_id(id, self.name)
-        await start_run((await self.driver.connect()).client, run, start)
+        connection = await self.driver.connect()
+        await start_run(connection.client, run, start)
+        if not self.driver.standing_runtime() and not await connection.has_worker(agent_queue(self.name)):
+            logger.warning('no worker is listening for "%s"; the run begins once one serves it', self.name)
         return self.get(run)
 
     def get(self, id: str) -> RunHandle[Output]:
@@ -209,6 +213,8 @@ class Agent(Generic[Output]):
             self._parse(value)
         except ValidationError as invalid:
             return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}".lstrip(": ") for e in invalid.errors()[:5])
+        except Exception as error:
+            return f"checking it raised {error!r:.300}"
         return ""
 
 

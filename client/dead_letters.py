@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
+from ..core.conversation import blocks_of
 from ..core.errors import TimewardError
 from ..core.journal import Ended
 from ..core.outcome import Json
-from ..core.protocol import Discard, Redrive, Request
+from ..core.protocol import Discard, Letter, Redrive, Request
 from ..core.queues import place_of
 from ..core.typed import storable
 from ..history.events import Facts, codec_for
 from ..history.listing import DeadLetter, dead_letter_of, letter_of
-from ..history.reader import read_run, until_closed
+from ..history.reader import NotFoundError, read_run, until_closed
 from ..history.record import Record
 from ..worker.connection import Connection
 from ..worker.places import own_host_queue
@@ -37,6 +38,10 @@ class DeadLetters(AsyncExitStack):
     async def redrive(self, entry: str, input: Json | None = None, by: str | None = None) -> tuple[DeadLetter, str]:
         """Gives the entry afterwards, which is still open if the tool failed again, and what the tool said."""
         record = await self._open(entry)
+        if input is None and (step := await self._made_since(letter_of(record))):
+            raise TimewardError(
+                f"{entry}: its run has since made this write, in step {step}; discard it, or repeat it with --input"
+            )
         record = await self._carry_out(record, Redrive(record.endings, by or whoami(), storable(input)))
         return dead_letter_of(record), record.output
 
@@ -48,6 +53,19 @@ class DeadLetters(AsyncExitStack):
         if (status := dead_letter_of(record).status) != "open":
             raise TimewardError(f"{entry} is already {status}")
         return record
+
+    async def _made_since(self, letter: Letter) -> int | None:
+        """The step in which the model asked for the same write again, and got it."""
+        try:
+            run = await read_run(self._connection.client, letter.run)
+        except NotFoundError:
+            return None
+        same = {block["id"] for block in blocks_of(run.messages, "tool_use") if block["input"] == letter.call.input}
+        done = (r for r in run.receipts if r.result == "ok" and r.effect in ("write", "destructive"))
+        return next(
+            (r.step for r in done if r.step > letter.step and r.tool == letter.call.name and r.tool_use_id in same),
+            None,
+        )
 
     async def _carry_out(self, record: Record, order: Redrive | Discard) -> Record:
         connection, queue, with_tools = self._connection, record.last.queue, isinstance(order, Redrive)

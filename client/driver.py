@@ -20,10 +20,11 @@ from ..history.follow import follow
 from ..history.reader import read_run, until_closed
 from ..history.record import Record
 from ..worker.connection import Connection, connect
+from ..worker.logs import logger
 from ..worker.places import place_id, recall
 from ..worker.runtime import Runtime
 from ..worker.serve import serve
-from .handle import Publish
+from .handle import Publish, RunHandle
 from .launch import continuation, launch, start_of, taken
 
 _WIND_UP_S = 120
@@ -63,7 +64,10 @@ class Driver:
         definition = definition or self.definition
         key = asyncio.get_running_loop(), definition.workspace, id(deps)
         if key not in self._lent:
-            self._lent[key] = _Lent(Runtime(definition, self.private_home or home(), deps, keeps_jobs=keeps_jobs))
+            runtime = Runtime(definition, self.private_home or home(), deps, keeps_jobs=keeps_jobs)
+            if other := next((lent for its, lent in list(self._lent.items()) if its[0] is key[0]), None):
+                runtime.shared.slots = other.runtime.shared.slots
+            self._lent[key] = _Lent(runtime)
         lent = self._lent[key]
         lent.users += 1
         try:
@@ -96,7 +100,8 @@ class Driver:
     def must_own(self, record: Record) -> None:
         if record.agent[0] != self.definition.name:
             raise TimewardError(
-                f'{record.id} belongs to the agent "{record.agent[0]}", not to "{self.definition.name}"'
+                f'{record.id} belongs to the agent "{record.agent[0]}", not to "{self.definition.name}"; '
+                "if this is that agent, set agent.name"
             )
 
     async def resume(self, record: Record, message: str | None, publish: Publish | None, deps: object = None) -> None:
@@ -109,16 +114,9 @@ class Driver:
         definition = self.definition.moved(place.workspace) if place else self.definition
         start = None if record.running else await continuation(connection.client, record, message)
         if not place_of(queue) and await connection.has_worker(queue):
-            if start:
-                await launch(connection.client, record.id, start, queue, record.task)
-            async with AsyncExitStack() as stack:
-
-                async def stand_in() -> None:
-                    lent = await stack.enter_async_context(self.runtime(deps, definition))
-                    await stack.enter_async_context(serve(connection, lent.runtime, [queue]))
-
-                others = await_others(connection, record.id, publish, self._standing())
-                return await connection.attend(record.id, others, stand_in)
+            if start and not await launch(connection.client, record.id, start, queue, record.task) and message:
+                await RunHandle[Any](record.id, self.connect).send(message)
+            return await self._await_standing(definition, record.id, queue, publish, deps)
         if start:
             return await self._launch(definition, record.id, start, record.task, publish, deps)
         async with self.runtime(deps, definition, models=not start_of(record).call) as lent:
@@ -128,11 +126,11 @@ class Driver:
     async def _launch(
         self, definition: Definition, run: str, start: Start, title: str, publish: Publish | None, deps: object
     ) -> None:
-        standing = self._standing()
+        standing = self.standing_runtime()
         if standing and deps in (None, standing.shared.deps) and definition.workspace == standing.definition.workspace:
             connection = await self.connect()
             if await launch(connection.client, run, start, agent_queue(definition.name), title):
-                return await await_others(connection, run, publish, standing)
+                return await self._await_standing(definition, run, agent_queue(definition.name), publish, deps)
         else:
             called = start.call and definition.tools.get(start.call.name)
             async with self.runtime(
@@ -155,18 +153,36 @@ class Driver:
         record = await (
             read_run(connection.client, run, whole=False) if start.origin else taken(connection.client, run, start)
         )
-        if start.origin and (start.origin.step or start.task):
-            raise TimewardError(f'the ID "{run}" is in use by another run or process')
+        if start.origin and start.origin.step:
+            raise TimewardError(f'the ID "{run}" is in use by another run')
+        if start.origin and start.task:
+            await RunHandle[Any](run, self.connect).send(start.task)
         return await self.resume(record, None, publish, deps) if record and record.running else None
+
+    async def _await_standing(
+        self, definition: Definition, run: str, queue: str, publish: Publish | None, deps: object
+    ) -> None:
+        """If the standing workers leave, this process takes their place."""
+        connection, standing, stands_in = await self.connect(), self.standing_runtime(), False
+        async with AsyncExitStack() as stack:
+
+            async def stand_in() -> None:
+                nonlocal stands_in
+                if not stands_in and not self.standing_runtime():
+                    stands_in, its_deps = True, standing.shared.deps if standing and deps is None else deps
+                    lent = await stack.enter_async_context(self.runtime(its_deps, definition))
+                    await stack.enter_async_context(serve(connection, lent.runtime, [queue]))
+
+            await connection.attend(run, await_others(connection, run, publish, standing), stand_in)
 
     @property
     def lives(self) -> list[Live]:
         """The attempts that run in this process now."""
         return [live for lent in list(self._lent.values()) for live in list(lent.runtime.lives.values())]
 
-    def _standing(self) -> Runtime | None:
+    def standing_runtime(self) -> Runtime | None:
         loop = asyncio.get_running_loop()
-        return next((lent.runtime for key, lent in self._lent.items() if key[0] is loop and lent.standing), None)
+        return next((lent.runtime for key, lent in list(self._lent.items()) if key[0] is loop and lent.standing), None)
 
 
 async def await_others(
@@ -192,7 +208,10 @@ async def _attend(
 
     def own(event: Event) -> None:
         if publish and (place_of(queue) or event.run == run or event.run.startswith(f"{run}.")):
-            publish(event)
+            try:
+                publish(event)
+            except Exception:
+                logger.exception("on_event raised")
 
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(serve(connection, runtime, [queue], own))

@@ -90,11 +90,17 @@ class RunHandle(Generic[Output]):
         pending = (await read_run(connection.client, self.id, whole=False)).pending_approvals
         meant = [approval for approval in pending if call in (None, approval, approval.call)]
         if len(meant) != 1:
-            calls = ", ".join(f"{approval.call} ({approval.tool})" for approval in pending)
+            calls = ", ".join(f"{approval.call} ({approval.tool}, in {approval.run})" for approval in pending)
             problem = "several calls wait for approval; pick one" if meant else "no such call waits for approval"
             raise TimewardError(f"{self.id}: {problem}" + (f". Pending: {calls}" if calls else ""))
-        await signal(connection, meant[0].run, Verdict(meant[0].token, approved, by or whoami(), note[:10_000]))
-        return meant[0]
+        [approval] = meant
+        await signal(connection, approval.run, Verdict(approval.token, approved, by or whoami(), note[:10_000]))
+        # The server holds a signal back from history while a workflow task runs.
+        while approval in (record := await read_run(connection.client, approval.run, whole=False)).pending_approvals:
+            await asyncio.sleep(0.05)
+        if (first := record.last.verdicts.get(approval.token)) and first.approved != approved:
+            raise TimewardError(f"{self.id}: {first.by} has just {'denied' if approved else 'approved'} this call")
+        return approval
 
 
 def whoami() -> str:

@@ -12,11 +12,11 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from ..core import wire
+from ..core.conversation import blocks_of
 from ..core.digest import digest
 from ..core.errors import TimewardError
 from ..core.protocol import MAX_TEXT_BYTES, RUN_WORKFLOW, Facets, Origin, Settlement, Start
 from ..core.queues import agent_queue
-from ..core.receipt import MODEL_ROLES, Receipt
 from ..core.state import State
 from ..core.terminal import encodable, one_line
 from ..core.typed import storable
@@ -62,10 +62,16 @@ def new_start(agent: str, context: object = None, task: str | None = None) -> St
 
 
 async def launch(client: Client, run: str, start: Start, queue: str, title: str = "") -> bool:
-    """Gives False if the ID is taken, or for a continuation if another has just begun."""
+    """Gives False if the ID is taken, or for a continuation if another has come first."""
     continues = start.origin and not start.origin.step
     if len(wire.dump(start)) > _START_BYTES + 4 * _CONTEXT_BYTES:
         raise TimewardError("the run's input is over the limit of 1 MB; shorten it")
+    if (
+        continues
+        and start.origin
+        and (await client.get_workflow_handle(run).describe()).run_id != start.origin.execution
+    ):
+        return False
     try:
         await client.start_workflow(
             RUN_WORKFLOW,
@@ -166,13 +172,18 @@ def fork_start(record: Record, step: int, agent: str) -> Start:
     return replace(start, agent=path, origin=Origin(record.id, record.last.execution, step), state=state)
 
 
-def writes_from(record: Record, step: int) -> list[Receipt]:
-    """The attempts from a step on that may have changed the world. A fork undoes none, and may repeat them."""
-    return [
-        receipt
-        for receipt in record.receipts
-        if receipt.step >= step
-        and receipt.role not in MODEL_ROLES
-        and receipt.effect != "read"
-        and (receipt.outcome_unknown or receipt.failure in (None, "tool_error"))
+def writes_from(record: Record, step: int) -> list[str]:
+    """The calls from a step on that may have changed the world. A fork undoes none, and may repeat them."""
+    writes = [
+        f"{r.tool} in step {r.step} ({'outcome unknown' if r.outcome_unknown else r.failure or r.result})"
+        for r in record.receipts
+        if r.step >= step
+        and r.effect != "read"
+        and (r.outcome_unknown or r.exit_code is not None or r.failure in (None, "tool_error", "lock_wait"))
     ]
+    if record.opening and not record.ended:
+        tools, done = record.opening.manifest.tools, {r.tool_use_id for r in record.receipts if r.result == "ok"}
+        for block in blocks_of(record.messages[-2:], "tool_use"):
+            if block["id"] not in done and block["name"] in tools and tools[block["name"]].policy.effect != "read":
+                writes.append(f"{block['name']} in step {record.step} (outcome unknown)")
+    return list(dict.fromkeys(writes))

@@ -68,9 +68,8 @@ async def resume_run(
             raise
     else:
         return await agent.resume(run, message, on_event=publish)
-    if not record.running:
-        await launch(client, run, await continuation(client, record, message), queue, record.task)
-    elif message is not None:
+    start = None if record.running else await continuation(client, record, message)
+    if not (start and await launch(client, run, start, queue, record.task)) and message is not None:
         await handle.send(message)
     await await_others(connection, run, publish)
     return await handle.status()
@@ -78,7 +77,7 @@ async def resume_run(
 
 async def replay_run(source: str, break_at: int | None) -> Replay:
     """`source` is a file, which needs no server, or else an ID."""
-    if os.path.exists(source) or source.endswith(".json"):
+    if (os.path.exists(source) and not os.path.isdir(source)) or source.endswith(".json"):
         return await replay(read_export(Path(source)), data_converter(accept_plain=True), sdk_runtime(), break_at)
     client = (await connect()).client
     found = [WorkflowHistory(source, events) async for _, events in histories(client, source)]

@@ -24,7 +24,7 @@ class AgentPlugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         client = config.get("client")  # pyright: ignore[reportUnknownMemberType]
-        self._drivers = [replace(driver, client=client, _connection=None) for driver in self._drivers]
+        self._drivers = [replace(driver, client=client, _connection=None, _lent={}) for driver in self._drivers]
         return super().configure_worker(config)
 
     @asynccontextmanager

@@ -88,7 +88,8 @@ def _assemble(
             kind, given = kind_of(section), code.objects.get(name)
             folder = folder_of(layers, "tools", name, kind or "class")
             if isinstance(given, SubAgent):
-                kind, agents[name] = "agent", given.definition
+                own = given.definition
+                kind, agents[name] = "agent", own if own.file.agent.workspace else own.moved(workspace)
             elif section.agent:
                 with under("agent"):
                     agents[name] = _sub_agent(folder / section.agent, workspace, chain)
@@ -137,8 +138,8 @@ def _check_servers(file: AgentFile) -> None:
     for name, server in file.mcp.items():
         with under("mcp", name):
             class_of(file, server)
-            if not re.fullmatch(r"[a-zA-Z0-9_-]{1,32}", name) or "__" in name:
-                raise ValueError("use up to 32 letters, digits, - and single _ for a server's name")
+            if not re.fullmatch(r"[a-zA-Z0-9_-]{1,32}", name) or "__" in f"{name}_":
+                raise ValueError("use up to 32 letters, digits, - and single _ between them for a server's name")
             if bool(server.command) == bool(server.url):
                 raise ValueError("give either command or url")
             if server.url and urlsplit(server.url).scheme not in ("http", "https"):

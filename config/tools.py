@@ -11,6 +11,7 @@ from ..core.errors import suggest
 from ..core.manifest import Kind, ToolSpec
 from ..core.outcome import Json
 from ..core.template import check_argv, check_url
+from ..core.typed import checker
 from .builtins import BUILTINS
 from .definition import Tool
 from .functions import Function
@@ -91,6 +92,18 @@ def budgeted_tool(
     return Tool(spec, section, folder, rules, inline=settings.get("isolation") == "inline", slots=slots)
 
 
+def mcp_tool(file: AgentFile, name: str, folder: Path, *, reads: bool = False) -> Tool:
+    """All of a server's tool but what the server says of it."""
+    server_name, own = name.partition("__")[0], file.tools.get(name) or ToolSection.model_validate({})
+    server = file.mcp[server_name]
+    # An entry that names a class of its own wants that class's budget, not the server's.
+    beneath = [*([] if own.class_name else [server]), *([BudgetSection(effect="read")] if reads else [])]
+    tool = budgeted_tool(file, name, "mcp", own, folder, server.class_name or "defaults", *beneath)
+    slots = tool.slots | ({f"server {server_name}": server.max_concurrent} if server.max_concurrent else {})
+    spec = replace(tool.spec, queues=bool(slots), schema={"type": "object", "properties": {}})
+    return replace(tool, spec=spec, slots=slots)
+
+
 def build_tool(
     file: AgentFile, name: str, kind: Kind, section: ToolSection, folder: Path, function: Function | None
 ) -> Tool:
@@ -101,6 +114,8 @@ def build_tool(
         raise MisconfiguredError(("parameters",), f"a {kind} tool has parameters of its own; remove these")
     if section.isolation == "inline" and kind != "python":
         raise MisconfiguredError(("isolation",), "only a Python tool can run inline; remove this")
+    if section.max_concurrent and kind == "agent":
+        raise MisconfiguredError(("max_concurrent",), "a sub-agent takes no slot; set this on its tools")
     if function:
         with under("python"):
             signature = Signature(function)
@@ -133,6 +148,7 @@ def _check_templates(section: ToolSection) -> None:
             if not TOOL_NAME.fullmatch(name) or name in section.secrets:
                 raise ValueError("use up to 64 letters, digits, _ and -, and not the name of a secret")
             check_schema(schema or {})
+            _check_examples(schema or {})
     if section.command:
         with under("command"):
             check_argv(section.command, section.parameters)
@@ -151,6 +167,14 @@ def check_schema(schema: Json) -> None:
         raise ValueError(
             f"not a JSON Schema at {where}: {error.message}; write, for example, {{type: string}}"
         ) from None
+
+
+def _check_examples(schema: Json) -> None:
+    """YAML reads a bare `yes` or `1.10` as something other than text."""
+    values: list[object] = [schema.get("default"), *schema.get("enum", ())]
+    for value in values:
+        if value is not None and "type" in schema and (problem := checker({"type": schema["type"]})(value)):
+            raise ValueError(f"in its default or enum, {problem}; put quotes around text, or change the type")
 
 
 def _object_schema(parameters: dict[str, Json | None]) -> Json:

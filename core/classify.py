@@ -77,13 +77,24 @@ def by_exception(error: BaseException, message: str) -> Outcome:
         seconds = error.retry_after if isinstance(error, UnavailableError) else None
         wait = None if seconds is None else round(seconds * 1000)
         return replace(outcome, text=message or name, failure=error.failure, retry_after_ms=wait)
+    # As httpx and requests have it, or urllib and aiohttp.
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+    if isinstance(status, int):
+        # A function may call many servers, so one 401 does not show that it can never work.
+        failure = "tool_error" if status == 401 else _BY_STATUS.get(status, "tool_error")
+        return replace(outcome, failure=failure, status=status, unknown=status in _MAY_HAVE_RUN)
     chain = list(_causes(error))
     if any(map(_never_connected, chain)):
         return replace(outcome, failure="unavailable")
     if any(_CONNECTION_LOST.intersection(_names(cause)) for cause in chain):
         return replace(outcome, failure="unavailable", unknown=True)
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    return replace(outcome, unknown=status in _MAY_HAVE_RUN or any(isinstance(cause, TimeoutError) for cause in chain))
+    return replace(outcome, unknown=any("Timeout" in name for cause in chain for name in _names(cause)))
+
+
+def of_function(outcome: Outcome) -> Outcome:
+    """One request of a function's was refused, but what it did before that only its author can say."""
+    guessed = outcome.exception and ToolError.__name__ not in outcome.exception.split()
+    return replace(outcome, unknown=True) if guessed and outcome.failure in ("unavailable", "rate_limited") else outcome
 
 
 def _names(error: BaseException) -> list[str]:

@@ -17,9 +17,10 @@ def is_secret_name(variable: str) -> bool:
 
 def spellings(secret: str) -> set[bytes]:
     """The forms in which a program is likely to print a secret."""
-    raw = secret.encode(errors="surrogateescape")
+    raw = secret.encode(errors="surrogateescape").strip()
     lines = {line.strip() for line in raw.splitlines() if len(line.strip()) >= 16}
-    return {raw, quote(raw, safe="").encode(), quote_plus(raw).encode(), json.dumps(secret)[1:-1].encode(), *lines}
+    escaped = quote(raw, safe=""), quote_plus(raw), json.dumps(secret.strip())[1:-1]
+    return {raw, *lines, *(text.encode() for text in escaped)}
 
 
 class Mask:

@@ -173,6 +173,7 @@ class Open:
     ticket: str
     origin: Origin | None = None
     rollover: bool = False
+    with_message: bool = False
 
 
 @dataclass(frozen=True)

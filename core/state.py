@@ -40,6 +40,8 @@ class State:
     """By a call's digest, the idempotency key of a write that may have happened."""
     letters: dict[str, bool] = field(default_factory=dict[str, bool])
     """The open dead letters, and whether each stopped the run."""
+    barred: dict[str, str] = field(default_factory=dict[str, str])
+    """By dead letter, the digest of a call that escalated. Only a redrive runs that again."""
     recent: list[str] = field(default_factory=list[str])
     """Digests of the last calls with their results, to notice a model that repeats itself."""
     failed_tools: list[str] = field(default_factory=list[str])

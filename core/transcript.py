@@ -41,6 +41,14 @@ class Transcript:
                 pass
         return None
 
+    def unsay(self) -> None:
+        """Take back what the user has said since the last reply."""
+        if self.context and (last := self.context[-1])["role"] == "user":
+            said = [block["text"] for block in last["content"] if block.get("text") in self.words]
+            context, self.words = self.context[:-1], [text for text in self.words if text not in said]
+            append(context, "user", [block for block in last["content"] if block.get("text") not in said])
+            self._replace(context)
+
     def _add(self, role: str, blocks: list[Json]) -> Message:
         append(self.context, role, blocks)
         self.tokens += tokens(blocks)

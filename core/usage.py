@@ -49,6 +49,9 @@ class Allowance:
             None if self.cost_usd is None else round(self.cost_usd - (usage.cost_usd or 0), 9),
         )
 
+    def split(self, ways: int) -> "Allowance":
+        return Allowance(self.tokens and -(-self.tokens // ways), self.cost_usd and self.cost_usd / ways)
+
     def within(self, other: "Allowance") -> "Allowance":
         return Allowance(
             min((left for left in (self.tokens, other.tokens) if left is not None), default=None),

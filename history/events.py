@@ -72,13 +72,15 @@ class Facts:
     start: Start | None = None
     letter: Letter | None = None
     opening: Opening | None = None
+    openings: int = 0
+    """A dead letter has one for each redrive."""
     batches: dict[int, tuple[Entry, ...]] = field(default_factory=dict[int, tuple[Entry, ...]])
     """The journal, by each batch's offset in it."""
     outcomes: dict[str, Outcome] = field(default_factory=dict[str, Outcome])
     open_activities: dict[int, tuple[str, str, Request]] = field(default_factory=dict[int, tuple[str, str, Request]])
     """By scheduling event: the activity's ID, type and input."""
-    answered: set[str] = field(default_factory=set[str])
-    """Approvals whose verdict is in history, though no worker may have seen it yet."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict[str, Verdict])
+    """By token, the first answer to each approval. No worker may have seen it yet."""
     children: list[str] = field(default_factory=list[str])
     settlement: Settlement | None = None
     closed: str | None = None
@@ -130,6 +132,9 @@ class Facts:
                 await self._signal(signal.signal_name, signal.input.payloads)
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
                 await self._begin(event)
+            case EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED:
+                # Temporal's reset copies a history into a new execution.
+                self.execution = event.workflow_task_failed_event_attributes.new_run_id or self.execution
             case EventType.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED:
                 child = event.child_workflow_execution_started_event_attributes
                 if child.workflow_type.name == RUN_WORKFLOW:
@@ -159,6 +164,7 @@ class Facts:
             return None
         if name == OPEN_ACTIVITY:
             self.opening = self._pages.result(Opening, await self._decode(payloads))
+            self.openings += 1
             return None
         self.outcomes[activity] = self._pages.result(Outcome, await self._decode(payloads))
         return self.outcomes[activity]
@@ -167,7 +173,8 @@ class Facts:
         if name == PAGE_SIGNAL:
             self._pages.add(await self._decode(payloads))
         elif name == "verdict":
-            self.answered.add(unpack(Verdict, await self._decode(payloads)).token)
+            verdict = unpack(Verdict, await self._decode(payloads))
+            self.verdicts.setdefault(verdict.token, verdict)
 
     async def _decode(self, payloads: Sequence[Payload]) -> Payload:
         return (await self.codec.decode(payloads))[0] if self.codec else payloads[0]

@@ -15,6 +15,7 @@ from ..core.outcome import Failure, Json
 from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW, Facets, Letter
 from ..core.receipt import Receipt
 from ..core.state import StopReason
+from ..core.terminal import one_line
 from ..workflows.display import ATTRIBUTES
 from ..workflows.payloads import MEMO, unpack
 from .events import codec_for
@@ -94,6 +95,8 @@ class DeadLetter:
     failure: Failure | None
     outcome_unknown: bool
     error: str
+    fallback: str | None
+    """The tool that was called in its place, and may have done its work."""
     escalated: bool
     status: str
     receipts: tuple[Receipt, ...]
@@ -178,7 +181,11 @@ def letter_of(record: Record) -> Letter:
 
 
 def dead_letter_of(record: Record) -> DeadLetter:
+    """As its latest redrive left it. One that is under way, or lost its worker, may have had its effect."""
     letter, settlement = letter_of(record), record.last.settlement
+    redrives = [receipt for receipt in record.receipts if receipt.role == "redrive"]
+    failed = next((receipt for receipt in reversed(redrives) if receipt.failure), None)
+    unfinished = record.last.openings > record.endings
     return DeadLetter(
         id=record.id,
         run=letter.run,
@@ -186,9 +193,10 @@ def dead_letter_of(record: Record) -> DeadLetter:
         time=iso(record.last.started_at),
         tool=letter.call.name,
         input=letter.call.input,
-        failure=letter.failure,
-        outcome_unknown=letter.outcome_unknown,
-        error=letter.error,
+        failure=failed.failure if failed else letter.failure,
+        outcome_unknown=letter.outcome_unknown or unfinished or any(receipt.outcome_unknown for receipt in redrives),
+        error=one_line(failed.captured_tail.rpartition("\n")[2], 300) if failed else letter.error,
+        fallback=letter.receipts[-1].fallback if letter.receipts else None,
         escalated=letter.escalated,
         status="open" if record.running else "redriven" if settlement and settlement.redriven else "discarded",
         receipts=(*letter.receipts, *record.receipts),

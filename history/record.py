@@ -77,7 +77,7 @@ class Record:
 
     @property
     def pending_approvals(self) -> list[Approval]:
-        return [approval for token, approval in self._approvals.items() if token not in self.last.answered]
+        return [approval for token, approval in self._approvals.items() if token not in self.last.verdicts]
 
     def _open(self, facts: Facts) -> None:
         self.ended, self.output = None, ""

@@ -60,8 +60,10 @@ def result_of(record: Record) -> RunResult[Any]:
         and not (record.last.start and record.last.start.call)
     ):
         output = parse_answer(output) if record.stop_reason == "end_turn" else None
-    origin = record.forked_from
-    closed = f"the workflow was {record.last.closed} from outside" if not record.running else ""
+    origin, still_open = record.forked_from, list(record.ended.state.letters if record.ended else ())
+    closed = "" if record.running else f"the workflow was {record.last.closed} from outside"
+    if record.last.closed in ("failed", "completed"):
+        closed = "its worker has another key than this process; give both the same TIMEWARD_ENCRYPTION_KEY"
     return RunResult(
         id=record.id,
         stop_reason=record.stop_reason,
@@ -76,7 +78,7 @@ def result_of(record: Record) -> RunResult[Any]:
         agent="/".join(record.agent),
         task=record.task,
         error=record.ended.error if record.ended else closed,
-        dead_letters=[receipt.dead_letter for receipt in tools if receipt.dead_letter],
+        dead_letters=list(dict.fromkeys([*filter(None, (r.dead_letter for r in tools)), *still_open])),
         sub_runs=[child for facts in record.executions for child in facts.children],
         forked_from={"run": origin.run, "step": origin.step} if origin else None,
         started_at=record.executions[0].started_at,

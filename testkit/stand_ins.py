@@ -33,7 +33,7 @@ class Hang:
 
 def standing_in(tool: Tool, stand_in: object, time_out: Callable[[ToolContext], None]) -> Tool:
     """A list gives one item for each attempt, and its last from then on."""
-    items = list(cast(list[object], stand_in)) if isinstance(stand_in, list) else [stand_in]
+    items = list(cast(list[object], stand_in)) if stand_in and isinstance(stand_in, list) else [stand_in]
 
     def act(timeward_call: ToolContext, **arguments: Any) -> object:
         item = items.pop(0) if len(items) > 1 else items[0]

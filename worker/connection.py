@@ -84,28 +84,37 @@ class Connection:
 
     async def attend(self, run: str, work: Awaitable[T], stand_in: Callable[[], Awaitable[object]]) -> T:
         """Await what other workers should do for a run. The server lists a worker for a minute after it has left, so
-        `stand_in` is called if the run's task lies untouched."""
-        task, untouched = asyncio.ensure_future(work), 0
+        `stand_in` is called whenever a task of the run's lies untouched."""
+        task, watch = asyncio.ensure_future(work), asyncio.create_task(self._stand_by(run, stand_in))
         try:
-            while not (await asyncio.wait((task,), timeout=_UNTOUCHED_S))[0]:
-                with suppress(RPCError):
-                    due = (await self.client.get_workflow_handle(run).describe()).raw_description.pending_workflow_task
-                    before, untouched = (
-                        untouched,
-                        0 if due.HasField("started_time") else due.scheduled_time.ToNanoseconds(),
-                    )
-                    if untouched and untouched == before:
-                        await stand_in()
-                        break
-            return await task
+            await asyncio.wait((task, watch), return_when=asyncio.FIRST_COMPLETED)
+            if watch.done():
+                watch.result()
+            return task.result()
         finally:
-            task.cancel()
-            await asyncio.wait((task,))
+            # The work may need a worker to wind up.
+            for one in (task, watch):
+                one.cancel()
+                await asyncio.wait((one,))
 
     async def revive(self) -> None:
         """Start the embedded server again if it has died."""
         if self.server and not self.server.process:
             self.server = await asyncio.to_thread(start_server, self.home)
+
+    async def _stand_by(self, run: str, stand_in: Callable[[], Awaitable[object]]) -> None:
+        untouched: set[int] = set()
+        while True:
+            await asyncio.sleep(_UNTOUCHED_S)
+            with suppress(RPCError):
+                found, before = (await self.client.get_workflow_handle(run).describe()).raw_description, untouched
+                due = [
+                    task.scheduled_time for task in found.pending_activities if not task.HasField("last_started_time")
+                ]
+                if not found.pending_workflow_task.HasField("started_time"):
+                    due.append(found.pending_workflow_task.scheduled_time)
+                if (untouched := {at.ToNanoseconds() for at in due} - {0}) & before:
+                    await stand_in()
 
     async def _has_attributes(self) -> bool:
         try:

@@ -1,5 +1,6 @@
 """One call from start to result: quarantine, the chain of fallbacks, and dead letters."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from temporalio import workflow
@@ -49,7 +50,7 @@ async def run_call(
         )
     elif len(wire.dump(call)) > MAX_TEXT_BYTES:
         unreadable = "The arguments are over the limit of 1 MB. Split the work into smaller calls."
-    same = call_digest(call)
+    same = call_digest(call, spec.defaults)
     key, doubted = state.in_doubt.get(same) or idempotency_key(run, call), [spec.name] if same in state.in_doubt else []
     offered, failures, unknown = {**spec.defaults, **call.input}, list[str](), list[str]()
     while True:
@@ -90,16 +91,20 @@ def _lane(run: Execution, call: Call, spec: ToolSpec, clock: Clock, key: str) ->
 
 
 async def _try(lane: ToolAttempts) -> Tried:
-    health, name = lane.run.state.health, lane.spec.name
+    state, health, name = lane.run.state, lane.run.state.health, lane.spec.name
+    if state.barred and call_digest(lane.call, lane.spec.defaults) in state.barred.values():
+        return lane.refuse(Outcome("It did not run: this call was left to an operator. Go on without it.", "denied"))
     if not health.get(name, Health()).admits(now_ms()):
         return await _skip(lane)
     if name in health and health[name].quarantined:
         health[name] = health[name].closed(now_ms())
-    tried = await lane.result()
+    # The fallbacks of reads that run side by side may be writes.
+    async with nullcontext() if lane.policy.effect == "read" else lane.run.writing:
+        tried = await lane.result()
     filed = tried.decision.action in ("dead_letter", "escalate")
     health[name] = health.get(name, Health()).after(got_answer(tried.outcome), filed, now_ms())
     if tried.outcome.ok and lane.policy.effect in ("write", "destructive"):
-        health.update({other: state.reopened() for other, state in health.items()})
+        health.update({other: its.reopened() for other, its in health.items()})
     if filed and lane.letter:
         await _file(lane, lane.letter, tried)
     return replace(tried, decision=Decision("report")) if lane.clock.spent and tried.decision.falls_back else tried
@@ -118,6 +123,8 @@ async def _skip(lane: ToolAttempts) -> Tried:
 async def _file(lane: ToolAttempts, entry: str, tried: Tried) -> None:
     run, outcome, escalated = lane.run, tried.outcome, tried.decision.action == "escalate"
     run.state.letters[entry] = escalated
+    if escalated:
+        run.state.barred[entry] = call_digest(lane.call, lane.spec.defaults)
     letter = Letter(
         run=run.id,
         agent=run.agent,

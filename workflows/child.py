@@ -4,13 +4,13 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 with workflow.unsafe.imports_passed_through():
-    from ..core.protocol import RUN_WORKFLOW, Ending, Facets, Start
+    from ..core.protocol import MAX_TEXT_BYTES, RUN_WORKFLOW, Ending, Facets, Start
     from ..core.queues import agent_queue
     from .payloads import MEMO, pack, unpack
-
-from temporalio.common import RawValue
 
 
 async def call_agent(agent: str, task: str, *, id: str | None = None, context: Any = None) -> Ending:
@@ -18,6 +18,8 @@ async def call_agent(agent: str, task: str, *, id: str | None = None, context: A
 
     An ending other than `end_turn` raises Temporal's `ChildWorkflowError`, whose cause has the stop reason as `type`.
     """
+    if not task.strip() or len(task.encode()) > MAX_TEXT_BYTES:
+        raise ApplicationError("the task is empty, or over the limit of 1 MB", non_retryable=True)
     ticket = workflow.uuid4().hex
     result: RawValue = await workflow.execute_child_workflow(
         RUN_WORKFLOW,

@@ -10,7 +10,7 @@ from temporalio.common import RawValue
 from ..core.budget import TimeLeft
 from ..core.digest import digest
 from ..core.journal import Ended
-from ..core.outcome import Outcome
+from ..core.outcome import Call, Outcome
 from ..core.protocol import DEAD_LETTER_WORKFLOW, Discard, Letter, Open, Redrive, Settlement
 from ..core.receipt import Receipt
 from ..core.state import State
@@ -49,16 +49,16 @@ async def _settle(letter: Letter) -> Settlement | None:
             settlement = Settlement(run.id, letter.call, False, order.by, order.note, tuple(receipts))
         elif order.seen == redrives:
             redrives += 1
-            outcome = await _redrive(run, letter, order, receipts)
+            call = letter.call if order.input is None else replace(letter.call, input=order.input)
+            outcome = await _redrive(run, letter, call, order, receipts)
             if outcome.ok:
-                settlement = Settlement(run.id, letter.call, True, order.by, outcome.text, tuple(receipts))
+                settlement = Settlement(run.id, call, True, order.by, outcome.text, tuple(receipts))
     await tell(letter.run, settlement)
     return settlement
 
 
-async def _redrive(run: Execution, letter: Letter, order: Redrive, receipts: list[Receipt]) -> Outcome:
+async def _redrive(run: Execution, letter: Letter, call: Call, order: Redrive, receipts: list[Receipt]) -> Outcome:
     """Runs the tool as the worker now defines it, with no fallback: the operator wants this tool's answer."""
-    call = letter.call if order.input is None else replace(letter.call, input=order.input)
     run.state.span, run.state.started_at = digest(letter.ticket, order.seen, length=16), now_ms()
     try:
         await run.open(Open(f"{letter.ticket}-{order.seen}"))

@@ -83,6 +83,7 @@ class Execution:
         self.tool_queue = caller and caller.tool_queue
         self.approvals: set[str] = set()
         """The tokens of the approvals that are pending, here or in a sub-agent."""
+        self.writing = asyncio.Lock()
         self._pending: list[tuple[Entry, int]] = []
         self._offset = self._activities = 0
 
@@ -167,7 +168,7 @@ class Execution:
             return Outcome("It was cancelled before it began.", cancelled=True, started_at=began), None
         pulse = pulse or Pulse()
         lost = Outcome("Its worker was lost.", "worker_lost", killed=True, unknown=True, started_at=began)
-        return replace(lost, duration_ms=pulse.elapsed_ms, tail=pulse.output), None
+        return replace(lost, duration_ms=pulse.elapsed_ms, tail=pulse.output[-2000:]), None
 
     async def _request(self, work: Open | Attempt) -> Request:
         arguments = len(wire.dump(work.call)) if isinstance(work, Attempt) else 0

@@ -12,6 +12,7 @@ from ..core.digest import digest
 from ..core.journal import Ended, Said
 from ..core.protocol import Ending, Open, Origin, Relay, Settlement, Start
 from ..core.state import State, StopReason
+from ..core.template import as_text
 from ..core.terminal import clip, one_line
 from .display import TASK_CHARS
 from .execution import Execution, cancel_requested, now_ms, tell
@@ -101,7 +102,7 @@ class Run(Execution):
             self.take_messages()
         if start.task:
             self.note(Said(start.task, by_user=True))
-        await self.open(Open(start.ticket, start.origin, start.rollover))
+        await self.open(Open(start.ticket, start.origin, start.rollover, bool(start.origin and start.task)))
         manifest, caller = self.manifest, start.caller
         task = next(iter(self.opening.words), start.task or (start.call.name if start.call else ""))
         self.display.task = one_line(task, TASK_CHARS)
@@ -119,16 +120,13 @@ class Run(Execution):
     def _settle(self, settlement: Settlement) -> None:
         if self.state.letters.pop(settlement.entry, None) is None:
             return
-        tool = settlement.call.name
         for receipt in settlement.receipts:
             self.note(receipt)
         if settlement.redriven:
-            self.state.health.pop(tool, None)
-            self.state.standings[tool] = "answered"
-            self.note(Said(f"An operator ran the failed call to {tool} again, and it succeeded:\n{settlement.text}"))
-        else:
-            note = f" Their note: {settlement.text}" if settlement.text else ""
-            self.note(Said(f"An operator discarded the failed call to {tool}; it was not run again.{note}"))
+            self.state.health.pop(settlement.call.name, None)
+            self.state.standings[settlement.call.name] = "answered"
+            self.state.barred.pop(settlement.entry, None)
+        self.note(Said(_account_of(settlement)))
 
     async def _record(self, stop: Stop | None) -> bool:
         """Gives whether the run could go on from this ending."""
@@ -156,3 +154,16 @@ class Run(Execution):
         return replace(
             self.start, ticket=ticket, task="", origin=origin, state=self.state, rollover=True, inbox=inbox, settled=()
         )
+
+
+def _account_of(settlement: Settlement) -> str:
+    tool, redrives = settlement.call.name, [receipt for receipt in settlement.receipts if receipt.role == "redrive"]
+    failures = ", ".join(receipt.failure or "cancelled" for receipt in redrives if receipt.result != "ok")
+    doubt = ", and may have had their effect" * any(receipt.outcome_unknown for receipt in redrives)
+    tried = f" Attempts by an operator before that failed ({failures}){doubt}." if failures else ""
+    if settlement.redriven:
+        arguments = clip(as_text(settlement.call.input), 2000)
+        ran = f"An operator ran the failed call to {tool} again, with {arguments}."
+        return f"{ran}{tried} It succeeded:\n{settlement.text}"
+    note = f" Their note: {settlement.text}" if settlement.text else ""
+    return f"An operator discarded the failed call to {tool}.{tried or ' It was not run again.'}{note}"

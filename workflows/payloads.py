@@ -5,6 +5,7 @@ They bypass the client's payload converter, which may be a user's own and by def
 
 from typing import Any, TypeVar
 
+from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
@@ -37,7 +38,9 @@ def workflow_input(shape: type[T], value: RawValue) -> T:
     try:
         return unpack(shape, value.payload)
     except ValueError:
-        raise ApplicationError("the input is not timeward's, or was not written with this worker's key") from None
+        problem = "the input is not timeward's, or was not written with this worker's key"
+        workflow.logger.warning(problem)
+        raise ApplicationError(problem) from None
 
 
 def paginate(value: object, address: str) -> list[RawValue]:

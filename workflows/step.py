@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from temporalio import workflow
 
@@ -94,7 +95,9 @@ async def _side_by_side(
     run: Execution, batch: list[Call], clock: Clock, share: Share, reply: Reply
 ) -> list[CallResult]:
     """Calls that overlap cost the time of the longest."""
-    clocks = [Clock(clock.left) for _ in batch]
+    clocks, tools = [Clock(clock.left) for _ in batch], run.manifest.tools
+    if agents := sum(call.name in tools and tools[call.name].kind == "agent" for call in batch):
+        share = replace(share, agents=agents)
     work = [
         run_call(run, call, own, share, reply.unreadable.get(call.id, ""))
         for call, own in zip(batch, clocks, strict=True)

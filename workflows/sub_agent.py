@@ -18,7 +18,9 @@ from .execution import TASK_TIMEOUT, Execution, now_ms
 from .payloads import pack, unpack
 
 
-async def run_sub_agent(run: Execution, attempt: Attempt, stop: Callable[[], bool], notify: Notify) -> Outcome:
+async def run_sub_agent(
+    run: Execution, attempt: Attempt, peers: int, stop: Callable[[], bool], notify: Notify
+) -> Outcome:
     call, state, began = attempt.call, run.state, now_ms()
     task = call.input.get("task")
     if not isinstance(task, str) or not task.strip():
@@ -28,7 +30,7 @@ async def run_sub_agent(run: Execution, attempt: Attempt, stop: Callable[[], boo
     await run.record()
     span = span_id(state.span, attempt.step, call.id, call.name, attempt.role, attempt.number)
     ticket = workflow.uuid4().hex
-    caller = Caller(run.id, attempt.budget.soft_ms, state.allowance, state.trace, span, run.tool_queue)
+    caller = Caller(run.id, attempt.budget.soft_ms, state.allowance.split(peers), state.trace, span, run.tool_queue)
     child = await workflow.start_child_workflow(
         RUN_WORKFLOW,
         pack(Start((*run.agent, call.name), ticket, task, run.context, caller=caller)),

@@ -26,10 +26,11 @@ _OWED = ("reset", "notice")
 
 @dataclass(frozen=True)
 class Share:
-    """How much of the prompt one call's result may take."""
+    """How much of the prompt one call's result may take, and how many sub-agents share what may be spent."""
 
     output_chars: int = OUTPUT_CHARS
     image_bytes: int = IMAGE_BYTES
+    agents: int = 1
 
 
 @dataclass(kw_only=True)
@@ -69,7 +70,7 @@ class ToolAttempts(Attempts):
         )
         run.display.waiting_for(f"{literal(spec.name, 64)}, attempt {attempt.number}")
         if spec.kind == "agent":
-            return await run_sub_agent(run, attempt, self.stopped, self._notify), None
+            return await run_sub_agent(run, attempt, self.share.agents, self.stopped, self._notify), None
         heartbeat_ms = spec.policy.limits.heartbeat_ms
         return await run.attempt(
             spec.name, attempt, heartbeat_ms, self.stopped, queue=run.tool_queue, queues=spec.queues
@@ -152,19 +153,20 @@ class ToolAttempts(Attempts):
             return None
         if invalid := await self._invalid_input():
             return invalid
+        arguments = {**self.spec.defaults, **self.call.input}
         if gate.by != "human":
-            arguments = {**self.spec.defaults, **self.call.input}
             check = self.aide(gate.tool, "approval", {**self.facts(self.call, ""), "call": self.call.id, **arguments})
             answer = (await check.result()).outcome if check else Outcome(failure="permanent")
             if not answer.ok or self.clock.spent:
                 said = answer.text if answer.failure == "tool_error" else ""
                 return self._denied(f"its approval check {gate.tool} did not pass. {said}")
-            if gate.by == "tool" and answer.text.strip().lower() == "false":
+            if gate.by == "tool" and "false" in map(str.strip, answer.text.lower().splitlines()):
                 return self._denied(f"its approval check {gate.tool} said no.")
             if gate.by == "tool" or answer.text == "false":
                 self.approved_by = self.approved_by or (gate.tool if gate.by == "tool" else None)
                 return None
-        verdict = await ask_person(self.run, self.call, gate.timeout_ms, self.stopped, self._notify)
+        shown = self.call if self.spec.kind == "builtin" else replace(self.call, input=arguments)
+        verdict = await ask_person(self.run, shown, gate.timeout_ms, self.stopped, self._notify)
         if not verdict.approved:
             return self._denied(
                 f"{'a person denied it' if verdict.by else 'it needs approval'}. {verdict.note}", verdict.by

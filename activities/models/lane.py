@@ -12,6 +12,7 @@ from ...core.mask import Mask
 from ...core.outcome import Json, Outcome, Reply
 from ...core.terminal import encodable
 from ...core.typed import checker, parse_answer, parse_arguments, storable
+from ...core.usage import Usage
 from ..ladder import within_budget
 from ..live import Live
 from ..transcripts import Cached
@@ -65,13 +66,16 @@ class ModelLane:
         async def ask() -> Outcome:
             try:
                 error = await self._provider(platform).stream(prompt, draft, listener)
-                return error or self._outcome(draft, cached, live)
             except Exception as broken:
                 kind, cause = type(broken).__name__, f" ({broken.__cause__})" if str(broken.__cause__ or "") else ""
                 lasting = {kind, type(broken.__cause__).__name__}.intersection(_SETUP_ERRORS)
                 return Outcome(
                     f"The model call failed: {kind}: {broken}{cause}"[:1000], "permanent" if lasting else "unavailable"
                 )
+            try:
+                return error or self._outcome(draft, cached, live)
+            except (ValueError, LookupError, TypeError) as odd:
+                return Outcome(f"The model's reply cannot be read: {odd!r:.300}", "tool_error")
 
         outcome = await within_budget(live, ask)
         if attempt.role == "model" and outcome.reply and outcome.reply.stop != "cut_off":
@@ -105,9 +109,11 @@ class ModelLane:
                 return Outcome("The reply ran past the model's context window.", "permanent", overflow=True)
             case stop:
                 reply = _reply(draft, cached, live.attempt.step)
-        measured = draft.usage.total_tokens if draft.usage else 0
-        estimated = cached.transcript.tokens + tokens(reply.content)
-        reply = replace(reply, stop=stop, context_tokens=max(measured, estimated), context_bytes=cached.encoded.size)
+        # Not every server counts, and a spend limit must hold all the same.
+        estimated = Usage(cached.transcript.tokens, tokens(reply.content))
+        draft.usage = draft.usage or estimated
+        size = max(draft.usage.total_tokens, estimated.total_tokens)
+        reply = replace(reply, stop=stop, context_tokens=size, context_bytes=cached.encoded.size)
         if stop == "refused":
             return Outcome(f"The model refused{f' ({draft.detail})' if draft.detail else ''}.", reply=reply)
         if stop == "done" and not reply.calls and cached.manifest.output_schema is not None:

@@ -3,8 +3,10 @@
 import json
 import os
 import time
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+import httpx2
 import openai
 from pydantic_core import to_json
 
@@ -44,6 +46,7 @@ class OpenAIChat:
         reading = _Reading(draft, listener)
         try:
             async with await self._request(prompt) as stream:
+                stream.response.stream = _Watched(stream.response.stream, reading.hear)
                 async for chunk in stream:
                     reading.take(chunk)
         except openai.APIConnectionError:
@@ -108,6 +111,21 @@ def _encode(message: Message) -> bytes:
     return b",".join(map(to_json, messages))
 
 
+class _Watched(httpx2.AsyncByteStream):
+    """The SDK drops the keep-alives that tell long thinking from a dead connection."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, heard: Callable[[], None]) -> None:
+        self._stream, self._heard = stream, heard
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self._stream:
+            self._heard()
+            yield data
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 class _Reading:
     def __init__(self, draft: Draft, listener: Listener) -> None:
         self._draft, self._listener = draft, listener
@@ -116,6 +134,11 @@ class _Reading:
         self._open: dict[object, Json] = {}
         self._finish_reason = ""
         self._refused = False
+
+    def hear(self) -> None:
+        """Thinking may be withheld for minutes. A reply that has begun should go on."""
+        if not (self._text or self._calls or self._finish_reason):
+            self._listener.progress()
 
     def take(self, chunk: Json) -> None:
         if usage := chunk.get("usage"):

@@ -1,12 +1,13 @@
 """Python tools on their way to another process, and as they are called there."""
 
+import dataclasses
 import inspect
 import io
 import pickle
 import pkgutil
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -16,6 +17,8 @@ import cloudpickle  # pyright: ignore[reportMissingTypeStubs]
 from ...config.functions import Function
 from ...config.imports import import_object
 from ...config.signature import Signature
+
+_CACHED = type(lru_cache(print))
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,35 @@ class Packed:
         return Loaded(pickle.loads(self.pickled))
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Adds two things that scripts often have: a dataclass that pydantic will look at, and a cached function."""
+
+    @classmethod
+    def dumps(cls, function: Function) -> bytes:
+        file = io.BytesIO()
+        cls(file).dump(function)  # pyright: ignore[reportUnknownMemberType]
+        return file.getvalue()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is dataclasses.MISSING:
+            return getattr, (dataclasses, "MISSING")
+        if isinstance(obj, _CACHED) and (obj.__module__ == "__main__" or "<locals>" in cast(Any, obj).__qualname__):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        return cast(Any, super()).reducer_override(obj)
+
+
+def _cached(function: Function, parameters: dict[str, Any]) -> Function:
+    return lru_cache(**parameters)(function)
+
+
 def pickled(function: Function) -> Packed:
     """A module's function goes by its name. That of a script, a notebook or a closure is copied with what it uses."""
     module, pickler = sys.modules.get(getattr(function, "__module__", "")), cast(Any, cloudpickle)
     if module is None or module.__name__ in pickler.list_registry_pickle_by_value() or _importable(module):
-        return Packed(pickler.dumps(function))
+        return Packed(_Pickler.dumps(function))
     pickler.register_pickle_by_value(module)
     try:
-        return Packed(pickler.dumps(function))
+        return Packed(_Pickler.dumps(function))
     finally:
         pickler.unregister_pickle_by_value(module)
 
@@ -71,16 +95,14 @@ class Loaded:
         return self._state is not None and _state_of(self.function) != self._state
 
 
-class _StatePickler(cloudpickle.Pickler):
+class _StatePickler(_Pickler):
     def persistent_id(self, obj: Any) -> str | None:
         """Classes, modules and code are not state, and libraries cache things on them."""
         return obj.__name__ if isinstance(obj, type | ModuleType) else "code" if inspect.iscode(obj) else None
 
 
 def _state_of(function: Function) -> bytes | None:
-    file = io.BytesIO()
     try:
-        _StatePickler(file).dump(function)  # pyright: ignore[reportUnknownMemberType]
+        return _StatePickler.dumps(function)
     except Exception:
         return None
-    return file.getvalue()

@@ -6,7 +6,6 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -49,6 +48,8 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
 
 def write_file(path: str, content: str, call: ToolContext) -> str:
     file = _inside(call.workspace, path)
+    if path.endswith("/"):
+        raise InvalidInputError(f"{path} names a folder; give a file's path, and its folders are made.")
     if file.exists():
         with _regular(file, path).open("rb") as existing:
             old = existing.read(65_536).decode(errors="surrogateescape")
@@ -82,7 +83,7 @@ def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
         expression = re.compile(pattern)
     except re.error as error:
         raise InvalidInputError(f"pattern: not a regular expression ({error})") from None
-    files = (file for file in _files(root) if _matches(glob, file, workspace)) if root.is_dir() else [root]
+    files = _matching(glob.removeprefix("./") or "*", root, workspace) if root.is_dir() else [root]
     found = list(islice((match for file in files for match in _grep(expression, file, workspace)), _MOST_MATCHES + 1))
     if len(found) > _MOST_MATCHES:
         found[-1] = f"[Only the first {_MOST_MATCHES} matches are shown; narrow the search.]"
@@ -161,9 +162,14 @@ def _files(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names))
 
 
-def _matches(glob: str, file: Path, workspace: Path) -> bool:
-    named = any(fnmatch(name, glob.removeprefix("**/")) for name in (file.name, str(file.relative_to(workspace))))
-    return named and file.resolve().is_relative_to(workspace)
+def _matching(glob: str, root: Path, workspace: Path) -> Iterator[Path]:
+    from wcmatch import glob as globs
+
+    matches = globs.compile(glob, flags=globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.MATCHBASE).match
+    for file in _files(root):
+        named = any(matches(str(file.relative_to(base))) for base in (root, workspace))
+        if named and file.resolve().is_relative_to(workspace):
+            yield file
 
 
 def _grep(expression: re.Pattern[str], file: Path, workspace: Path) -> Iterator[str]:

@@ -11,6 +11,7 @@ import httpx2
 
 from ...config.schema import HttpSection
 from ...core.classify import by_status, retry_after
+from ...core.errors import InvalidInputError
 from ...core.outcome import Json, Outcome
 from ...core.template import fill_header, fill_json, fill_url, placeholders
 from ..capture import Capture
@@ -44,14 +45,20 @@ class Requests:
             capture.discard()
 
     def _request(self, work: Work, http: HttpSection) -> httpx2.Request:
-        values: Json = {**work.arguments, **work.secrets}
+        values: Json = {**work.arguments, **{name: value.strip() for name, value in work.secrets.items()}}
         headers = httpx2.Headers({"Idempotency-Key": work.live.attempt.key, "Accept-Encoding": "identity"})
         headers.update({name: fill_header(value, values).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
-        body = fill_json(http.body, values)
-        if body is None and http.method in ("POST", "PUT", "PATCH"):
-            placed = placeholders(" ".join((http.url, *http.headers.values())), values)
-            body = {name: value for name, value in work.arguments.items() if name not in placed} or None
-        return self._client.build_request(http.method, fill_url(http.url, values), headers=headers, json=body)
+        body, placed = fill_json(http.body, values), placeholders(" ".join((http.url, *http.headers.values())), values)
+        rest = {name: value for name, value in work.arguments.items() if name not in placed and body is None}
+        try:
+            url = httpx2.URL(fill_url(http.url, values))
+            if rest and http.method in ("POST", "PUT", "PATCH"):
+                body = rest
+            elif rest:
+                url = url.copy_merge_params({name: value for name, value in rest.items() if value is not None})
+        except httpx2.InvalidURL as error:
+            raise InvalidInputError(f"The arguments do not make a valid URL: {error}") from None
+        return self._client.build_request(http.method, url, headers=headers, json=body)
 
     async def _exchange(self, work: Work, request: httpx2.Request, capture: Capture) -> Outcome:
         _calling.set(True)

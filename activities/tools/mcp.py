@@ -8,10 +8,9 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from ...config.definition import Definition, Tool
-from ...config.schema import BudgetSection, ToolSection
-from ...config.tools import budgeted_tool
+from ...config.tools import mcp_tool
 from ...core.budget import PREPARATION_MS
-from ...core.errors import UnavailableError
+from ...core.errors import PermanentError, UnavailableError, suggest
 from ...core.outcome import Json, Outcome
 from ...core.terminal import encodable
 from ..capture import Capture
@@ -49,6 +48,11 @@ class McpServer:
             ) from None
         names = sorted({tool.name for tool in listed})
         named = {tool_name(self._name, tool.name, names): tool for tool in sorted(listed, key=lambda tool: tool.name)}
+        # A misspelt entry may have been meant to add an approval, so the server is not used without it.
+        entries = [name for name in self._definition.budget_only if name.partition("__")[0] == self._name]
+        for name in (*entries, *(include or ())):
+            if name not in named and name not in names:
+                raise PermanentError(f'the agent names "{name}", which its server lacks; {suggest(name, named)}')
         named = {name: tool for name, tool in named.items() if include is None or {name, tool.name} & set(include)}
         self._listed |= named
         return {name: self._tool(name, tool) for name, tool in named.items() if name not in self._definition.tools}
@@ -113,20 +117,9 @@ class McpServer:
         return outcome_of(result, work.keeping, live.attempt.image_bytes)
 
     def _tool(self, name: str, listed: types.Tool) -> Tool:
-        server, definition = self._section, self._definition
-        beneath: list[BudgetSection] = [server]
-        if server.trust_hints and listed.annotations and listed.annotations.read_only_hint:
-            beneath.append(BudgetSection(effect="read"))
-        own = definition.file.tools.get(name) or ToolSection.model_validate({})
-        # An entry that names a class of its own wants that class's budget, not the server's.
-        beneath = beneath[1:] if own.class_name else beneath
-        tool = budgeted_tool(
-            definition.file, name, "mcp", own, definition.folder, server.class_name or "defaults", *beneath
-        )
-        description = encodable(own.description or listed.description or listed.title or "")
-        spec = replace(tool.spec, description=description, schema=object_schema(listed.input_schema))
-        if not server.max_concurrent:
-            return replace(tool, spec=spec)
+        hinted = self._section.trust_hints and listed.annotations and listed.annotations.read_only_hint
+        tool = mcp_tool(self._definition.file, name, self._definition.folder, reads=bool(hinted))
+        description = encodable(tool.spec.description or listed.description or listed.title or "")
         return replace(
-            tool, spec=replace(spec, queues=True), slots={**tool.slots, f"server {self._name}": server.max_concurrent}
+            tool, spec=replace(tool.spec, description=description, schema=object_schema(listed.input_schema))
         )

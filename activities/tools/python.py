@@ -14,6 +14,7 @@ from typing import Any
 from ...config.definition import Definition, Tool
 from ...config.policies import is_predicate
 from ...config.signature import Signature
+from ...core.classify import of_function
 from ...core.errors import TimewardError
 from ...core.outcome import Outcome
 from ..capture import Capture
@@ -51,9 +52,9 @@ class Functions:
         else:
             outcome = await work.supervised(self._pool, Invocation(name, arguments, work.context, work.env, work.cwd))
         # A predicate that forgot to return anything asks a person.
-        return (
-            replace(outcome, text="false") if outcome.ok and is_predicate(name) and outcome.text in _FALSE else outcome
-        )
+        if outcome.ok and is_predicate(name) and outcome.text in _FALSE:
+            return replace(outcome, text="false")
+        return of_function(outcome)
 
     async def _run_inline(self, work: Work, signature: Signature) -> Outcome:
         live, function, loop = work.live, work.tool.function, asyncio.get_running_loop()

@@ -46,6 +46,7 @@ class Shared:
             if name in secret_names or (len(value) >= _SHORTEST_GUESSED_SECRET and not os.path.exists(value))
             for spelling in spellings(value)
         }
+        self.slots: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._fetched: dict[str, set[bytes]] = {}
         files = f"{__package__}.files"
         self.pool = Pool(self.env, {name: Packed(reference=f"{files}:{name}") for name in BUILTINS if name != "bash"})

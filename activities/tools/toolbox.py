@@ -41,7 +41,6 @@ class Toolbox:
         }
         self._servers: dict[str, McpServer] = {}
         self._checks: dict[str, Callable[[object], str]] = {}
-        self._slots: dict[str, asyncio.Semaphore] = {}
 
     def prepare(self) -> None:
         """The slow imports, and the processes that should be warm by the first call."""
@@ -81,9 +80,10 @@ class Toolbox:
             if problem := self._checks[tool.spec.name](live.attempt.call.input):
                 raise InvalidInputError(problem)
             outcome = Outcome() if live.attempt.check_only else await self._in_turn(tool, live, fence)
-        except ToolError as error:
-            refusal = raised(error, self._shared.keeping())
-            outcome = replace(refusal, tail="", duration_ms=round((monotonic() - began) * 1000))
+        except Exception as error:
+            outcome = replace(raised(error, self._shared.keeping()), duration_ms=round((monotonic() - began) * 1000))
+            refused = isinstance(error, ToolError)
+            outcome = replace(outcome, tail="") if refused else replace(outcome, unknown=live.began is not None)
         if outcome.ok:
             return outcome
         if outcome.failure == "timeout" and outcome.killed:
@@ -129,7 +129,7 @@ class Toolbox:
 
     async def _take_slots(self, tool: Tool, held: AsyncExitStack) -> None:
         for name, limit in tool.slots.items():
-            await held.enter_async_context(self._slots.setdefault(name, asyncio.Semaphore(limit)))
+            await held.enter_async_context(self._shared.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
 
     async def _run(self, tool: Tool, live: Live, fence: Callable[[], Awaitable[None]]) -> Outcome:
         spec, shared = tool.spec, self._shared

@@ -111,3 +111,12 @@ async def test_a_background_job_is_read_and_stopped_and_ends_with_its_run(projec
         "It has ended.",
     ]
     assert ["listening" in text for text in texts(result)[3:5]] == [True, False]
+
+
+async def test_search_takes_globs_as_people_write_them(project):
+    (project.folder / "src" / "sub").mkdir(parents=True)
+    for name in ("src/a.py", "src/sub/b.py", "src/c.js"):
+        (project.folder / name).write_text("needle")
+    asked = [{"glob": "src/**/*.py"}, {"glob": "*.{py,js}"}, {"path": "src", "glob": "sub/*.py"}]
+    result = await use(project, [call("search", pattern="needle", **keys) for keys in asked])
+    assert [text.count("needle") for text in texts(result)] == [2, 3, 1]

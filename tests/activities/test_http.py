@@ -107,3 +107,9 @@ async def test_a_secret_follows_no_redirect_to_another_host_and_reaches_no_log(p
         False,
         False,
     )
+
+
+async def test_arguments_that_are_not_placed_become_the_query_unless_no_url_can_hold_them(project, service):
+    tools = api(service, "/find?v=1", "GET", parameters={"q": None, "page": {"default": None}})
+    result = await project.run(tools, [call("api", q="a&b"), call("api", q="a" * 70_000), "Done."])
+    assert ([r.path for r in service.requests], result.receipts[1].failure) == (["/find?v=1&q=a%26b"], "invalid_input")

@@ -104,3 +104,16 @@ async def test_two_servers_that_others_wrote(project):
     )
     assert story(result) == [("git__git_status", "ok", "done"), ("time__convert_time", "ok", "done")]
     assert ("notes.txt" in texts(result)[0], "21:00" in texts(result)[1]) == (True, True)
+
+
+@pytest.mark.parametrize("keys", [{"tools": {"s__pidd": {"approval": "human"}}}, {"include": ["pid", "pidd"]}])
+async def test_a_server_is_not_used_if_it_lacks_a_tool_that_the_file_names(project, keys):
+    result = await use(project, call("s__pid"), **keys)
+    assert (result.receipts[0].failure, result.confidence) == ("invalid_input", "low")
+    assert "pidd" in str(result.messages[0])
+
+
+async def test_a_stand_in_takes_the_place_of_a_servers_tool(project):
+    sections = {"mcp": {"s": {"command": SERVER, "timeout": "7s"}}}
+    result = await project.run({}, [call("s__die"), "Done."], {"s__die": "spared"}, sections=sections)
+    assert (texts(result), result.receipts[0].budget.soft_ms) == (["spared"], 7000)

@@ -1,7 +1,7 @@
 import asyncio
 import os
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -11,6 +11,19 @@ from timeward import Agent, TimewardError, tool
 from timeward.history.reader import histories
 from timeward.testkit import Hang, ScriptedModel, Turn, call
 
+SCRIPT = """
+import dataclasses, functools
+from timeward import Agent
+@dataclasses.dataclass
+class Pair:
+    n: int
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+def count(pair: Pair):
+    return fibonacci(pair.n)
+print(Agent([count]).run_sync("Count.").messages[2]["content"][0]["content"])
+"""
 NOTEBOOK = '''
 import asyncio
 cell = """
@@ -107,3 +120,52 @@ async def test_many_hung_tools_starve_neither_the_model_nor_a_quick_read(kit, pr
         assert texts(await agent.run("quick")) == ["quick"]
         hang.release()
         assert {(await handle.result()).stop_reason for handle in hung} == {"end_turn"}
+
+
+@pytest.mark.parametrize("standing", [False, True])
+async def test_two_messages_that_continue_a_run_at_once_both_arrive(project, standing):
+    agent = project.agent({}, lambda _: Turn("Yes.", pause=0.3))
+    async with agent.worker() if standing else nullcontext():
+        await agent.run("Hello.", id=project.id)
+        await asyncio.gather(agent.resume(project.id, "First."), agent.resume(project.id, "Second."))
+    said = str((await agent.get(project.id).status()).messages)
+    assert (said.count("First."), said.count("Second.")) == (1, 1)
+
+
+@pytest.mark.parametrize("ending", ["end_turn", "cancelled"])
+async def test_a_run_that_is_awaited_outlasts_the_worker_block(project, kit, ending):
+    agent = project.agent({"nap": sh("sleep 0.5")}, [call("nap"), call("nap"), "Done."])
+    async with agent.worker():
+        running = asyncio.create_task(agent.run("Go.", id=project.id))
+        await kit.running("nap")
+    if ending == "cancelled":
+        running.cancel()
+    await asyncio.wait((running,), timeout=60)
+    assert (await agent.get(project.id).status()).stop_reason == ending
+
+
+async def test_a_bug_in_a_validator_or_a_callback_is_no_outage_of_the_model(kit):
+    class Place(BaseModel):
+        country: str
+
+        @field_validator("country")
+        @classmethod
+        def spelled_out(cls, code):
+            return {"de": "Germany"}[code]
+
+    agent = kit.agent(Agent(output_type=Place), ['{"country": "fr"}', '{"country": "de"}'])
+    result = await agent.run("Where?", on_event=lambda event: event.missing)
+    assert (result.output.country, result.steps, len(kit.model.requests)) == ("Germany", 2, 2)
+
+
+async def test_max_concurrent_holds_across_runs_with_deps_of_their_own(project):
+    turn = sh("echo in >> log; sleep 0.3; echo out >> log", max_concurrent=1)
+    agent = project.agent({"turn": turn}, by_step(call("turn"), "Done."))
+    await asyncio.gather(*(agent.run("Go.", deps=deps) for deps in ("a", "b", "c")))
+    assert project.lines("log") == ["in", "out"] * 3
+
+
+def test_a_scripts_tool_may_take_a_dataclass_and_call_a_cached_function(project):
+    model = project.enter_context(ScriptedModel([call("count", pair={"n": 10}), "Done."]))
+    ran = Started([sys.executable, "-c", SCRIPT], project.folder, {**os.environ, **model.env}).wait()
+    assert ran.out == "55\n", ran.err

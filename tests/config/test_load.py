@@ -82,13 +82,16 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(load, content):
         ("tools: {a: {agent: agent.yaml}}", r"tools.a.agent: a cycle"),
         ("tools: {a: {command: [sh, -c, 'cat {f}'], parameters: {f: }}}", r'\{f\} is inside a sh script.*"\$1"'),
         ("tools: {a: {http: {url: 'http://{h}/'}, parameters: {h: }}}", r"pick the host"),
+        ("tools: {a: {http: {url: 'http://localhost:99999/'}}}", r"tools.a.http.url: Port"),
+        ("tools: {a: {command: x, parameters: {p: {type: string, enum: [yes, no]}}}}", r"parameters.p: .*quotes"),
+        ("mcp: {s_: {command: x}}", r"mcp.s_: .*name"),
         ("tools: {a: {python: 'nowhere:f'}}", r"tools.a.python: cannot import"),
         ("tools: [", r"not valid YAML"),
         ("# " + "x" * 1_000_000, r"over 1 MB"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), r"aliases expand"),
         ("a: " + "[" * 5000, r"nest"),
     ],
-    ids=range(16),
+    ids=lambda text: text[:24],
 )
 def test_a_mistake_is_named_with_its_place_and_remedy(load, content, message):
     with pytest.raises(TimewardError, match=message):

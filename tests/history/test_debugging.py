@@ -97,7 +97,7 @@ async def test_a_fork_keeps_what_came_before_and_goes_on_live_with_a_changed_age
 def test_fork_lists_the_writes_that_it_may_repeat_and_asks_first(project):
     project.prepare(NOTE, SCRIPT)
     project.cli("run", "agent.yaml", "Go.", "--id", project.id)
-    assert "step 2: note" in project.cli("fork", project.id, "--at", 2, code=2).err
+    assert "note in step 2" in project.cli("fork", project.id, "--at", 2, code=2).err
     assert project.cli("fork", project.id, "--at", 2, "--yes", "--json").json["id"] != project.id
     assert project.lines("log") == ["1", "2", "2"]
 
@@ -163,3 +163,13 @@ async def test_a_filter_finds_a_run_from_before_the_server_had_search_attributes
     connection = await agent.driver.connect()
     wanted = Filter(project.name, "max_steps")
     assert [run.id async for run in list_runs(connection.client, wanted, await connection.indexed())] == [project.id]
+
+
+async def test_fork_counts_a_write_that_is_under_way(project, kit):
+    agent = project.agent({"hang": sh("sleep 300")}, [call("hang")])
+    running = asyncio.create_task(agent.run("Go.", id=project.id))
+    await kit.running("hang")
+    with pytest.raises(TimewardError, match="hang in step 1"):
+        await agent.fork(project.id, at=1)
+    running.cancel()
+    await asyncio.wait((running,))

@@ -58,7 +58,16 @@ async def test_no_answer_is_a_denial_and_the_wait_costs_no_budget(project):
     assert (story(result), result.stop_reason) == ([("drop", "denied", "report")], "end_turn")
 
 
-@pytest.mark.parametrize("check", [["sleep", "300"], ["sh", "-c", "kill -SEGV $$"], ["./missing"], ["false"]])
+@pytest.mark.parametrize(
+    "check",
+    [
+        ["sleep", "300"],
+        ["sh", "-c", "kill -SEGV $$"],
+        ["./missing"],
+        ["false"],
+        ["sh", "-c", "echo mind >&2; echo false"],
+    ],
+)
 async def test_an_approval_check_that_does_not_succeed_denies(project, check):
     tools = {"drop": {**DROP, "approval": {"tool": "check"}}, "check": {"command": check, "hidden": True, **QUICK}}
     result = await project.run(tools, ONCE)
@@ -108,3 +117,10 @@ async def test_a_destructive_call_on_a_cut_budget_is_denied(project):
 async def test_a_destructive_call_escalates_only_if_it_may_have_happened(project, ending, decisions):
     result = await project.run({"drop": {**DROP, "approval": "none"}}, ONCE, {"drop": ending})
     assert [receipt.decision for receipt in result.receipts] == decisions
+
+
+async def test_of_two_opposite_answers_at_once_only_the_one_that_counts_succeeds(project):
+    handle, running = await started(project, {"drop": DROP})
+    answers = await asyncio.gather(handle.approve(), handle.deny(), return_exceptions=True)
+    ran = (await running).receipts[0].result == "ok"
+    assert [isinstance(answer, TimewardError) for answer in answers] == [not ran, ran]

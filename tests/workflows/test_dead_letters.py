@@ -124,3 +124,35 @@ async def test_a_redrive_with_other_arguments_needs_a_new_approval(project):
             await agent.get(event.run).approve()
     entry = await agent.redrive(*event.result.dead_letters, {"to": "2"})
     assert (entry.receipts[-1].failure, project.lines("sent")) == ("denied", ["1"])
+
+
+async def test_only_a_redrive_runs_an_escalated_call_again(project):
+    tools = {"send": sh("echo once >> sent; exit 4", classify=RULES), "mend": sh("touch mended")}
+    agent = project.agent(tools, [call("send"), call("mend"), call("send"), "Done."])
+    await agent.discard(*(await agent.run("Go.", id=project.id)).dead_letters)
+    assert (story(await agent.resume(project.id))[-1], project.lines("sent")) == (
+        ("send", "denied", "report"),
+        ["once"],
+    )
+
+
+async def test_a_redrive_that_may_have_had_its_effect_shows_in_the_entry_and_reaches_the_model(project, kit):
+    agent = project.agent(
+        {"send": SEND}, [call("send", to="1"), "Done."], {"send": [PermanentError, TIMEOUT]}, max_steps=1
+    )
+    entry = await agent.redrive(*(await agent.run("Go.", id=project.id)).dead_letters)
+    assert (entry.status, entry.failure, entry.outcome_unknown) == ("open", "timeout", True)
+    await agent.discard(entry.id)
+    await agent.resume(project.id)
+    assert "may have had" in kit.model.requests[-1]["messages"][-1]["content"][-1]["text"]
+
+
+async def test_a_write_that_the_run_has_since_made_is_redriven_only_with_its_input(project, kit):
+    script = [call("send", to="1"), call("mend"), call("send", to="1"), "Done.", "Noted."]
+    agent = project.agent({"send": SEND, "mend": sh("touch mended")}, script)
+    [entry] = (await agent.run("Go.", id=project.id)).dead_letters
+    with pytest.raises(TimewardError, match="step 3"):
+        await agent.redrive(entry)
+    await agent.redrive(entry, {"to": "ops"})
+    await agent.resume(project.id, "And?")
+    assert (project.lines("sent"), '"ops"' in str(kit.model.requests[-1]["messages"][-1])) == (["1", "1", "ops"], True)

@@ -1,5 +1,7 @@
 import random
 import socket
+from subprocess import TimeoutExpired
+from urllib.error import HTTPError
 
 import pytest
 
@@ -166,3 +168,31 @@ async def test_random_failures_never_lose_a_result_overspend_or_repeat_a_write(p
     for index, (name, n, ending) in enumerate(ledger):
         if name.startswith("pay") and ending in ("ok", ConnectionResetError, TimeoutError):
             assert not [later for later in ledger[index + 1 :] if later[0].startswith("pay") and later[1] == n]
+
+
+@pytest.mark.parametrize(
+    ("error", "failure", "attempts"),
+    [
+        (UnavailableError, "unavailable", 3),
+        (ConnectionRefusedError, "unavailable", 1),
+        (HTTPError("/", 429, "", {}, None), "rate_limited", 1),
+        (HTTPError("/", 504, "", {}, None), "unavailable", 1),
+        (TimeoutExpired("pay", 1), "tool_error", 1),
+    ],
+)
+async def test_a_python_write_is_repeated_only_if_it_says_that_nothing_was_done(project, error, failure, attempts):
+    result = await project.run(tool(effect="write", fallback=None), ONCE, {"tool": error})
+    assert [(r.failure, r.outcome_unknown) for r in result.receipts] == [(failure, attempts == 1)] * attempts
+
+
+async def test_a_write_in_doubt_keeps_its_key_however_it_is_spelled(project):
+    parameters = {"amount": {"type": "number"}, "currency": {"default": "USD"}}
+    pay = sh('echo "$TIMEWARD_IDEMPOTENCY_KEY" | tee -a keys; sleep 300', parameters=parameters, **QUICK)
+    await project.run({"pay": pay}, [call("pay", amount=5), call("pay", amount=5.0, currency="USD"), "Done."])
+    assert project.lines("keys") == project.lines("keys")[:1] * 2
+
+
+async def test_the_write_fallbacks_of_parallel_reads_do_not_overlap(project):
+    tools = {**tool(effect="read", max_retries=0), "backup": sh("echo in >> log; sleep 0.3; echo out >> log")}
+    await project.run(tools, [[call("tool")] * 2, "Done."], {"tool": UnavailableError})
+    assert project.lines("log") == ["in", "out"] * 2

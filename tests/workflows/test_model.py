@@ -7,6 +7,7 @@ from timeward.core.budget import Budget
 from timeward.core.outcome import Outcome
 from timeward.core.policy import Situation, decide
 from timeward.testkit import ApiError, Turn, call, thinking
+from timeward.testkit.streams import OpenAIStream
 
 TOUCH = {"touch": {"command": ["touch", "{file}"], "parameters": {"file": None}}}
 IMPATIENT = {"classes": {"model": {"stall_timeout_ms": 500}}}
@@ -166,3 +167,27 @@ async def test_the_token_limit_ends_the_run_and_the_default_model_has_a_price(pr
 def test_a_cost_limit_needs_a_price():
     with pytest.raises(TimewardError, match="no price"):
         Agent(model="openai:my-own", max_cost_usd=1)
+
+
+async def test_keep_alives_before_an_openai_reply_are_no_stall(project):
+    script = [Turn([thinking("hmm")], pause=1.5)]
+    result = await project.run({}, script, model="openai:scripted", sections=IMPATIENT)
+    assert attempts(result) == [("openai:scripted", None, "done")]
+
+
+async def test_a_token_limit_holds_where_the_server_does_not_count(project, monkeypatch):
+    events = OpenAIStream.events
+    monkeypatch.setattr(
+        OpenAIStream, "events", lambda *given: (e for e in events(*given) if b"usage" not in (e or b""))
+    )
+    result = await project.run(TOUCH, lambda _: call("touch", file="x"), model="openai:scripted", max_total_tokens=50)
+    assert result.stop_reason == "spend_limit"
+
+
+async def test_a_new_message_takes_the_place_of_a_refused_one(project, kit):
+    agent = project.agent({}, ["Hello.", Turn("No.", stop_reason="refusal"), "Gladly."])
+    await agent.run("Hello.", id=project.id)
+    await agent.resume(project.id, "Do harm.")
+    result = await agent.resume(project.id, "Do good.")
+    assert [block["text"] for block in kit.model.requests[-1]["messages"][-1]["content"]] == ["Do good."]
+    assert "Do harm." in str(result.messages)

@@ -1,6 +1,7 @@
 import asyncio
 
 from support import pending, sh, story, texts
+from timeward import Agent, bash
 from timeward.testkit import TIMEOUT, Turn, call
 
 USAGE = {"input_tokens": 100, "output_tokens": 10}
@@ -47,3 +48,19 @@ async def test_a_sub_agents_approval_surfaces_in_its_parent(project):
         await handle.approve()
         result = await handle.result()
     assert ((project.folder / "dropped").exists(), result.pending_approvals) == (True, [])
+
+
+async def test_sub_agents_side_by_side_share_the_spend_limit(project):
+    def script(request):
+        return Turn([DELEGATE] * 5 if request["tools"][0]["name"] == "helper" else call("look"), usage=USAGE)
+
+    agent = family(project, {"look": sh("date +%N")}, script, helper={"effect": "read"}, max_total_tokens=1210)
+    result = await agent.run("Go.")
+    assert (result.stop_reason, result.usage.total_tokens) == ("spend_limit", 1210)
+
+
+async def test_a_sub_agent_made_in_python_works_in_its_callers_workspace(project, kit):
+    (project.folder / "inner").mkdir()
+    agent = Agent([Agent([bash], name="helper")], workspace="inner")
+    await kit.agent(agent, [DELEGATE, call("bash", command="touch here"), "Done.", "Done."]).run("Go.")
+    assert (project.folder / "inner" / "here").exists()
