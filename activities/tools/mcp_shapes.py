@@ -1,12 +1,14 @@
 """What MCP allows in names, schemas and results, in the forms that model APIs accept."""
 
 import base64
+import io
 import json
 import re
 from collections.abc import Collection
 from typing import Any
 
 from mcp import types
+from PIL import Image
 
 from ...core.digest import digest
 from ...core.outcome import Json, Outcome
@@ -15,7 +17,7 @@ from ..capture import Keeping, bounded
 
 _NAME_CHARS = 64
 _COMBINERS = ("oneOf", "anyOf", "allOf")
-_IMAGES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+_IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _WIDEST_IMAGE = 8000
 
 
@@ -77,14 +79,13 @@ def _image(data: str) -> Json | None:
     """The API refuses a whole conversation over one image that is mislabelled, broken or too large."""
     try:
         content = base64.b64decode(data)
-    except ValueError:
+        with Image.open(io.BytesIO(content), formats=_IMAGE_FORMATS) as image:
+            if max(image.size) > _WIDEST_IMAGE:
+                return None
+            image.verify()
+    except (ValueError, OSError, SyntaxError, Image.DecompressionBombError):
         return None
-    kind = next((kind for magic, kind in _IMAGES.items() if content.startswith(magic)), None)
-    too_wide = (
-        kind == "image/png" and max(int.from_bytes(content[16:20]), int.from_bytes(content[20:24])) > _WIDEST_IMAGE
-    )
-    if not kind or too_wide or (kind == "image/webp" and content[8:12] != b"WEBP"):
-        return None
+    kind = f"image/{image.format}".lower().replace("mpo", "jpeg")
     return {
         "type": "image",
         "source": {"type": "base64", "media_type": kind, "data": base64.b64encode(content).decode()},

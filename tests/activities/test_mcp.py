@@ -1,12 +1,17 @@
+import base64
+import io
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from mcp import types
+from PIL import Image
 
 from support import Started, results, story, texts, until
-from timeward.activities.tools.mcp_shapes import object_schema
+from timeward.activities.capture import Keeping
+from timeward.activities.tools.mcp_shapes import object_schema, outcome_of
 from timeward.testkit import call
 from timeward.testkit.rules import anthropic_problems
 from timeward.worker.server import free_ports
@@ -117,3 +122,19 @@ async def test_a_stand_in_takes_the_place_of_a_servers_tool(project):
     sections = {"mcp": {"s": {"command": SERVER, "timeout": "7s"}}}
     result = await project.run({}, [call("s__die"), "Done."], {"s__die": "spared"}, sections=sections)
     assert (texts(result), result.receipts[0].budget.soft_ms) == (["spared"], 7000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "height", "cut", "passed"),
+    [
+        ("JPEG", 10, None, ["image/jpeg"]),
+        ("WEBP", 10, None, ["image/webp"]),
+        ("JPEG", 9000, None, []),
+        ("PNG", 10, -20, []),
+    ],
+)
+def test_an_image_gets_its_true_type_and_one_that_the_api_would_refuse_is_left_out(kind, height, cut, passed):
+    Image.new("RGB", (10, height)).save(file := io.BytesIO(), kind)
+    part = types.ImageContent(data=base64.b64encode(file.getvalue()[:cut]).decode(), mime_type="image/png")
+    outcome = outcome_of(types.CallToolResult(content=[part]), Keeping(), 10**6)
+    assert [image["source"]["media_type"] for image in outcome.images] == passed

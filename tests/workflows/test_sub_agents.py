@@ -64,3 +64,8 @@ async def test_a_sub_agent_made_in_python_works_in_its_callers_workspace(project
     agent = Agent([Agent([bash], name="helper")], workspace="inner")
     await kit.agent(agent, [DELEGATE, call("bash", command="touch here"), "Done.", "Done."]).run("Go.")
     assert (project.folder / "inner" / "here").exists()
+
+
+async def test_a_stand_in_times_a_sub_agent_out_at_once(project):
+    result = await family(project, {}, [DELEGATE, "Done."], {"helper": TIMEOUT}).run("Go.")
+    assert (story(result), result.sub_runs) == ([("helper", "timeout", "report")], [])
