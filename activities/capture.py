@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..core.mask import Mask
-from ..core.outcome import OUTPUT_CHARS
+from ..core.outcome import OUTPUT_CHARS, TAIL_CHARS
 from ..core.terminal import one_line, render
 
 _END_BYTES = 65_536
@@ -17,7 +17,6 @@ _FILE_BYTES = 16_000_000
 _FOLDER_BYTES = 500_000_000
 _FOLDER_FILES = 2000
 _KEPT_S = 30 * 86_400
-_TAIL_CHARS = 2000
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Capture:
 
     def tail(self) -> str:
         self._keep(self._mask.flush())
-        return self._shown(self._end(4 * _TAIL_CHARS)).rstrip()[-_TAIL_CHARS:]
+        return self._shown(self._end(4 * TAIL_CHARS)).rstrip()[-TAIL_CHARS:]
 
     def text(self) -> str:
         """All of it, or its start and end with the place where the rest is saved."""

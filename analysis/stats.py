@@ -123,9 +123,7 @@ def _causes(samples: list[tuple[str, Receipt]]) -> list[Cause]:
     groups: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for run, receipt in samples:
         if receipt.failure:
-            groups[receipt.tool, receipt.failure].append(
-                (run, one_line(receipt.captured_tail.rpartition("\n")[2], 120))
-            )
+            groups[receipt.tool, receipt.failure].append((run, one_line(receipt.last_line, 120)))
     causes = [
         Cause(
             tool,

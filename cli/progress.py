@@ -167,7 +167,7 @@ def _attempt_lines(attempt: Attempt) -> list[str]:
 
 def receipt_lines(receipt: Receipt) -> list[str]:
     lines, name = list[str](), one_line(receipt.tool, 100)
-    took, tail = format_duration(receipt.duration_ms), one_line(receipt.captured_tail.rpartition("\n")[2], 160)
+    took, tail = format_duration(receipt.duration_ms), one_line(receipt.last_line, 160)
     if receipt.result == "ok":
         return [] if receipt.role in MODEL_ROLES else [f"[tool] {name} ok in {took}"]
     tag, doubt = "warn" if receipt.role in MODEL_ROLES else "tool", ", outcome unknown" * receipt.outcome_unknown

@@ -18,6 +18,7 @@ from ..config.definition import Definition
 from ..config.load import load_code, load_file
 from ..core.errors import TimewardError, suggest
 from ..core.events import Event
+from ..core.manifest import server_of
 from ..core.outcome import Call, Json
 from ..core.queues import agent_queue
 from ..core.typed import storable
@@ -162,7 +163,7 @@ class Agent(Generic[Output]):
     ) -> RunResult[str]:
         """One tool through its approval, budget, retries and fallback, with no model."""
         definition = self.definition
-        if tool not in definition.tools and tool.partition("__")[0] not in definition.file.mcp:
+        if tool not in definition.tools and server_of(tool) not in definition.file.mcp:
             raise TimewardError(f'{self.name} has no tool "{tool}" to run; {suggest(tool, definition.tools)}')
         start, run = (
             replace(new_start(self.name, context), call=Call("exec", tool, storable(input or {}))),

@@ -63,14 +63,10 @@ def new_start(agent: str, context: object = None, task: str | None = None) -> St
 
 async def launch(client: Client, run: str, start: Start, queue: str, title: str = "") -> bool:
     """Gives False if the ID is taken, or for a continuation if another has come first."""
-    continues = start.origin and not start.origin.step
+    continues = start.origin if start.origin and not start.origin.step else None
     if len(wire.dump(start)) > _START_BYTES + 4 * _CONTEXT_BYTES:
         raise TimewardError("the run's input is over the limit of 1 MB; shorten it")
-    if (
-        continues
-        and start.origin
-        and (await client.get_workflow_handle(run).describe()).run_id != start.origin.execution
-    ):
+    if continues and (await client.get_workflow_handle(run).describe()).run_id != continues.execution:
         return False
     try:
         await client.start_workflow(

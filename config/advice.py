@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..core.budget import resolve_budget
 from ..core.duration import format_duration
-from ..core.manifest import ToolSpec
+from ..core.manifest import ToolSpec, server_of
 from ..core.mask import is_secret_name
 from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
@@ -58,7 +58,7 @@ def warnings(definition: Definition) -> Iterator[str]:
                 yield f"{tool.spec.name}: the secret {name} is not set here, so its calls would be denied"
     if definition.tools:
         for name in definition.budget_only:
-            if name.partition("__")[0] not in definition.file.mcp:
+            if server_of(name) not in definition.file.mcp:
                 yield f"{name}: it has a budget but nothing to run, so the model is not offered it"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from ..core.errors import suggest
-from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, Manifest, ToolSpec
+from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, Manifest, ToolSpec, server_of
 from .source import Key
 from .tools import MisconfiguredError
 
@@ -12,7 +12,7 @@ def check_links(manifest: Manifest, servers: Collection[str], budget_only: Mappi
     """Tools of MCP servers are not known before a server has started, so links to them pass."""
     tools = {**budget_only, **manifest.tools}
     for key, target, offered in _links(manifest, tools):
-        if target.partition("__")[0] in servers and "__" in target:
+        if server_of(target) in servers and "__" in target:
             continue
         if target not in tools:
             raise MisconfiguredError(key, f'no tool "{target}"; {suggest(target, tools)}')

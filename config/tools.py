@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..core.classify import Rule
 from ..core.errors import suggest
-from ..core.manifest import Kind, ToolSpec
+from ..core.manifest import Kind, ToolSpec, server_of
 from ..core.outcome import Json
 from ..core.template import check_argv, check_url
 from ..core.typed import checker
@@ -94,7 +94,7 @@ def budgeted_tool(
 
 def mcp_tool(file: AgentFile, name: str, folder: Path, *, reads: bool = False) -> Tool:
     """All of a server's tool but what the server says of it."""
-    server_name, own = name.partition("__")[0], file.tools.get(name) or ToolSection.model_validate({})
+    server_name, own = server_of(name), file.tools.get(name) or ToolSection.model_validate({})
     server = file.mcp[server_name]
     # An entry that names a class of its own wants that class's budget, not the server's.
     beneath = [*([] if own.class_name else [server]), *([BudgetSection(effect="read")] if reads else [])]
@@ -171,9 +171,11 @@ def check_schema(schema: Json) -> None:
 
 def _check_examples(schema: Json) -> None:
     """YAML reads a bare `yes` or `1.10` as something other than text."""
-    values: list[object] = [schema.get("default"), *schema.get("enum", ())]
-    for value in values:
-        if value is not None and "type" in schema and (problem := checker({"type": schema["type"]})(value)):
+    if "type" not in schema:
+        return
+    check = checker({"type": schema["type"]})
+    for value in (schema.get("default"), *schema.get("enum", ())):
+        if value is not None and (problem := check(value)):
             raise ValueError(f"in its default or enum, {problem}; put quotes around text, or change the type")
 
 

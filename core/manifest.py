@@ -18,6 +18,11 @@ DEAD_LETTER_FACTS = ("run", "agent", "tool", "input", "message", "entry", "failu
 """What a tool that checks an approval, or tells people, may declare as its parameters."""
 
 
+def server_of(tool: str) -> str:
+    """The MCP server that a name such as `git__git_log` points to, if the agent has one so named."""
+    return tool.partition("__")[0]
+
+
 @dataclass(frozen=True)
 class Gate:
     """Who must agree before a call: a person, a tool's success, or a person whenever a predicate says so."""
@@ -51,6 +56,9 @@ class ToolSpec:
     @property
     def defaults(self) -> Json:
         return {name: s["default"] for name, s in self.parameters.items() if "default" in s}
+
+    def with_defaults(self, arguments: Json) -> Json:
+        return {**self.defaults, **arguments}
 
     def declared(self, offered: Json) -> Json:
         """The offered arguments that this tool declares, with objects as JSON where it wants text."""

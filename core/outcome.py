@@ -8,6 +8,8 @@ from .usage import Usage
 OUTPUT_CHARS = 30_000
 IMAGE_BYTES = 5_000_000
 """The most that one call may put in the prompt."""
+TAIL_CHARS = 2000
+"""How much of the end of its output an attempt keeps for the operator."""
 Json = dict[str, Any]
 Failure = Literal[
     "timeout", "stalled", "rate_limited", "unavailable", "worker_lost",

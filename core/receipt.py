@@ -44,6 +44,10 @@ class Receipt:
     dead_letter: str | None = None
     usage: Usage | None = None
 
+    @property
+    def last_line(self) -> str:
+        return self.captured_tail.rpartition("\n")[2]
+
 
 def result_of(outcome: Outcome) -> Result:
     if outcome.ok:

@@ -85,6 +85,7 @@ def check_url(url: str, declared: Collection[str]) -> None:
     parts = urlsplit(url)
     if names := placeholders(url.partition("/")[0] + parts.netloc, declared):
         raise ValueError(f"{{{names[0]}}} would let the model pick the host; put it in the path or the query")
+    # Reading `port` raises for one that is out of range. A secret's placeholder may stand there.
     if parts.scheme not in ("http", "https") or not parts.hostname or ("{" not in parts.netloc and parts.port == 0):
         raise ValueError("write a whole URL that starts with http:// or https://")
 

@@ -195,7 +195,7 @@ def dead_letter_of(record: Record) -> DeadLetter:
         input=letter.call.input,
         failure=failed.failure if failed else letter.failure,
         outcome_unknown=letter.outcome_unknown or unfinished or any(receipt.outcome_unknown for receipt in redrives),
-        error=one_line(failed.captured_tail.rpartition("\n")[2], 300) if failed else letter.error,
+        error=one_line(failed.last_line, 300) if failed else letter.error,
         fallback=letter.receipts[-1].fallback if letter.receipts else None,
         escalated=letter.escalated,
         status="open" if record.running else "redriven" if settlement and settlement.redriven else "discarded",

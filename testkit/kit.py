@@ -18,6 +18,7 @@ from ..config.functions import ToolContext
 from ..config.prices import split_model
 from ..config.tools import mcp_tool
 from ..core.errors import TimewardError, suggest
+from ..core.manifest import server_of
 from ..core.policy import DEFAULT_TREATMENTS, Policy
 from .model import ScriptedModel
 from .script import Script
@@ -60,7 +61,7 @@ class Kit:
         names = {name for member in tested.definition.family for name in member.tools}
         servers = {name for member in tested.definition.family for name in member.file.mcp}
         for name, stand_in in (stand_ins or {}).items():
-            if name not in names and name.partition("__")[0] not in servers:
+            if name not in names and server_of(name) not in servers:
                 raise TimewardError(f'{tested.name} has no tool "{name}" to stand in for; {suggest(name, names)}')
             for item in stand_in if isinstance(stand_in, list) else [stand_in]:  # pyright: ignore[reportUnknownVariableType]
                 if isinstance(item, Hang):
@@ -97,9 +98,7 @@ class Kit:
         self, definition: Definition, stand_ins: Mapping[str, object], adjust: Callable[[Policy], Policy]
     ) -> Definition:
         file = definition.file
-        served = {
-            name: mcp_tool(file, name, definition.folder) for name in stand_ins if name.partition("__")[0] in file.mcp
-        }
+        served = {name: mcp_tool(file, name, definition.folder) for name in stand_ins if server_of(name) in file.mcp}
         tools = {
             name: standing_in(tool, stand_ins[name], self._time_out) if name in stand_ins else tool
             for name, tool in (served | definition.tools).items()

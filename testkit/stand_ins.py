@@ -41,7 +41,7 @@ def standing_in(tool: Tool, stand_in: object, time_out: Callable[[ToolContext], 
             return time_out(timeward_call)
         if isinstance(item, BaseException) or (inspect.isclass(item) and issubclass(item, BaseException)):
             raise item
-        return item(**{**tool.spec.defaults, **arguments}) if callable(item) else item
+        return item(**tool.spec.with_defaults(arguments)) if callable(item) else item
 
     spec = replace(tool.spec, kind="builtin" if tool.spec.kind == "builtin" else "python")
     return replace(tool, spec=spec, function=act, inline=True, section=tool.section.model_copy(update={"secrets": {}}))

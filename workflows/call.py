@@ -52,7 +52,7 @@ async def run_call(
         unreadable = "The arguments are over the limit of 1 MB. Split the work into smaller calls."
     same = call_digest(call, spec.defaults)
     key, doubted = state.in_doubt.get(same) or idempotency_key(run, call), [spec.name] if same in state.in_doubt else []
-    offered, failures, unknown = {**spec.defaults, **call.input}, list[str](), list[str]()
+    offered, failures, unknown = spec.with_defaults(call.input), list[str](), list[str]()
     while True:
         lane = _lane(
             run, Call(call.id, spec.name, spec.declared(offered) if failures else call.input), spec, clock, key

@@ -14,7 +14,7 @@ from ..core import wire
 from ..core.budget import PREPARATION_MS
 from ..core.journal import Approval, Entry, Verdict
 from ..core.manifest import Manifest
-from ..core.outcome import Outcome
+from ..core.outcome import TAIL_CHARS, Outcome
 from ..core.protocol import (
     OPEN_ACTIVITY,
     RECORD_ACTIVITY,
@@ -168,7 +168,7 @@ class Execution:
             return Outcome("It was cancelled before it began.", cancelled=True, started_at=began), None
         pulse = pulse or Pulse()
         lost = Outcome("Its worker was lost.", "worker_lost", killed=True, unknown=True, started_at=began)
-        return replace(lost, duration_ms=pulse.elapsed_ms, tail=pulse.output[-2000:]), None
+        return replace(lost, duration_ms=pulse.elapsed_ms, tail=pulse.output[-TAIL_CHARS:]), None
 
     async def _request(self, work: Open | Attempt) -> Request:
         arguments = len(wire.dump(work.call)) if isinstance(work, Attempt) else 0

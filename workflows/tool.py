@@ -116,7 +116,7 @@ class ToolAttempts(Attempts):
     async def clean_up(self) -> tuple[str, list[Receipt]]:
         if not self.spec.reset:
             return "", []
-        reset = self.aide(self.spec.reset, "reset", {**self.spec.defaults, **self.call.input})
+        reset = self.aide(self.spec.reset, "reset", self.spec.with_defaults(self.call.input))
         if reset is None:
             return "its reset is missing", []
         return "" if (await reset.result()).outcome.ok else "its reset failed", reset.receipts
@@ -153,7 +153,7 @@ class ToolAttempts(Attempts):
             return None
         if invalid := await self._invalid_input():
             return invalid
-        arguments = {**self.spec.defaults, **self.call.input}
+        arguments = self.spec.with_defaults(self.call.input)
         if gate.by != "human":
             check = self.aide(gate.tool, "approval", {**self.facts(self.call, ""), "call": self.call.id, **arguments})
             answer = (await check.result()).outcome if check else Outcome(failure="permanent")

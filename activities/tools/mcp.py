@@ -11,6 +11,7 @@ from ...config.definition import Definition, Tool
 from ...config.tools import mcp_tool
 from ...core.budget import PREPARATION_MS
 from ...core.errors import PermanentError, UnavailableError, suggest
+from ...core.manifest import server_of
 from ...core.outcome import Json, Outcome
 from ...core.terminal import encodable
 from ..capture import Capture
@@ -49,7 +50,7 @@ class McpServer:
         names = sorted({tool.name for tool in listed})
         named = {tool_name(self._name, tool.name, names): tool for tool in sorted(listed, key=lambda tool: tool.name)}
         # A misspelt entry may have been meant to add an approval, so the server is not used without it.
-        entries = [name for name in self._definition.budget_only if name.partition("__")[0] == self._name]
+        entries = [name for name in self._definition.budget_only if server_of(name) == self._name]
         for name in (*entries, *(include or ())):
             if name not in named and name not in names:
                 raise PermanentError(f'the agent names "{name}", which its server lacks; {suggest(name, named)}')

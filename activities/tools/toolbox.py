@@ -11,8 +11,8 @@ from ...config.definition import Definition, Tool
 from ...core.budget import PREPARATION_MS
 from ...core.classify import by_rules
 from ...core.errors import InvalidInputError, PermanentError, ToolError
-from ...core.manifest import ToolSpec
-from ...core.outcome import Outcome
+from ...core.manifest import ToolSpec, server_of
+from ...core.outcome import TAIL_CHARS, Outcome
 from ...core.scrub import scrub
 from ...core.typed import checker
 from ..endings import never_began, raised
@@ -26,8 +26,6 @@ from .work import Runner, Work
 
 if TYPE_CHECKING:
     from .mcp import McpServer
-
-_TAIL_CHARS = 2000
 
 
 class Toolbox:
@@ -90,7 +88,7 @@ class Toolbox:
             # The test kit fires deadlines early, and they cost what the real ones would.
             outcome = replace(outcome, duration_ms=max(outcome.duration_ms, live.attempt.budget.soft_ms))
         outcome = by_rules(outcome, tool.rules if tool and outcome.failure != "invalid_input" else ())
-        return replace(outcome, text=scrub(outcome.text), tail=outcome.tail or outcome.text[-_TAIL_CHARS:])
+        return replace(outcome, text=scrub(outcome.text), tail=outcome.tail or outcome.text[-TAIL_CHARS:])
 
     async def _discover(self, name: str, *, again: bool = True) -> list[Tool]:
         server = self._servers[name]
@@ -106,7 +104,7 @@ class Toolbox:
 
     async def _tool(self, live: Live) -> Tool:
         name = live.attempt.call.name
-        if name not in self._tools and (server := name.partition("__")[0]) in self._servers:
+        if name not in self._tools and (server := server_of(name)) in self._servers:
             await unless_halted(live, self._discover(server, again=False), PREPARATION_MS / 2000)
         if name not in self._tools:
             raise PermanentError(f"This worker's agent has no tool {name}.")
@@ -138,5 +136,5 @@ class Toolbox:
             await fence()
         work = Work(tool, live, self._definition.workspace, secrets, shared.keeping(live.attempt.output_chars))
         kind = "python" if tool.function else spec.kind
-        runner = self._servers[spec.name.partition("__")[0]] if kind == "mcp" else self._runners[kind]
+        runner = self._servers[server_of(spec.name)] if kind == "mcp" else self._runners[kind]
         return await runner.run(work)

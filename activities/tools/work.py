@@ -24,7 +24,7 @@ class Work:
 
     @property
     def arguments(self) -> Json:
-        return {**self.tool.spec.defaults, **self.live.attempt.call.input}
+        return self.tool.spec.with_defaults(self.live.attempt.call.input)
 
     @property
     def cwd(self) -> str:
