@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .client.agent import Agent as Agent
     from .client.handle import RunHandle as RunHandle
     from .client.plugin import AgentPlugin as AgentPlugin
+    from .client.runs import Runs as Runs
     from .config.builtins import bash as bash
     from .config.builtins import edit_file as edit_file
     from .config.builtins import read_file as read_file
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from .core.errors import UnavailableError as UnavailableError
     from .core.events import Event as Event
     from .core.receipt import Receipt as Receipt
+    from .history.dead_letters import DeadLetter as DeadLetter
+    from .history.listing import RunSummary as RunSummary
     from .history.result import RunResult as RunResult
     from .workflows.child import call_agent as call_agent
 
@@ -31,12 +34,15 @@ _EXPORTS = {
     "client.agent": "Agent",
     "client.handle": "RunHandle",
     "client.plugin": "AgentPlugin",
+    "client.runs": "Runs",
     "config.builtins": "bash edit_file read_file search write_file",
     "config.functions": "ToolContext tool",
     "core.errors": "InvalidInputError LockWaitError PermanentError RateLimitedError "
     "TimewardError ToolError UnavailableError",
     "core.events": "Event",
     "core.receipt": "Receipt",
+    "history.dead_letters": "DeadLetter",
+    "history.listing": "RunSummary",
     "history.result": "RunResult",
     "workflows.child": "call_agent",
 }

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from ..core.mask import Mask
+from ..core.mask import Mask, with_mask_note
 from ..core.outcome import OUTPUT_CHARS, TAIL_CHARS
 from ..core.terminal import one_line, render
 
+SAVED_FILES = "output-????????.txt"
+"""The names of saved output. Nothing else in its folder is read or removed."""
 _END_BYTES = 65_536
+_CHUNK_BYTES = 1_000_000
 _FILE_BYTES = 16_000_000
 _FOLDER_BYTES = 500_000_000
 _FOLDER_FILES = 2000
@@ -20,23 +23,23 @@ _KEPT_S = 30 * 86_400
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """How one attempt's output is kept."""
+class OutputRules:
+    """What is masked in one attempt's output, how much of it the model gets, and where the rest is saved."""
 
     secrets: tuple[bytes, ...] = ()
     chars: int = OUTPUT_CHARS
     folder: str | None = None
-    """Where output that does not fit the prompt is saved."""
 
 
 class Capture:
-    def __init__(self, keeping: Keeping) -> None:
-        self._keeping, self._mask = keeping, Mask(keeping.secrets)
-        self._head, self._rest = b"", b""
+    """One stream of output. It keeps the start and the end in memory, and spills the whole to a file."""
+
+    def __init__(self, rules: OutputRules) -> None:
+        self._rules = rules
+        self._mask = Mask(rules.secrets)
         self._file: BinaryIO | None = None
         self._path = ""
-        self._spilled = False
-        self.total = 0
+        self._clear()
 
     def feed(self, chunk: bytes) -> None:
         self._keep(self._mask.feed(chunk))
@@ -50,40 +53,58 @@ class Capture:
         return self._shown(self._end(4 * TAIL_CHARS)).rstrip()[-TAIL_CHARS:]
 
     def text(self) -> str:
-        """All of it, or its start and end with the place where the rest is saved."""
+        """What the model is told, once the stream has ended."""
         self._keep(self._mask.flush())
-        half = self._keeping.chars // 2
-        if self._spilled:
-            start, end = self._shown(self._head)[:half], self._shown(self._rest)[-half:]
-        else:
-            whole = self._shown(self._head + self._rest).rstrip("\n")
-            if len(whole) <= self._keeping.chars:
-                return whole
-            start, end = whole[:half], whole[-half:]
-            self._save(self._head + self._rest)
-        cut = f"{max(0, self.total - len(start.encode()) - len(end.encode())):,} bytes cut"
-        if self._close():
-            cut += f"; {'all' if self.total <= _FILE_BYTES else 'the first 16 MB'} is saved in {self._path}"
-        return f"{start}\n[{cut}]\n{end.rstrip()}"
+        return self._for_the_model()
 
     def page(self) -> str:
-        """The text so far, after which it starts afresh. The start of a secret stays held back."""
-        mask, self._mask = self._mask, Mask(self._keeping.secrets)
-        text = self.text()
-        self._mask, self._head, self._rest, self._spilled, self.total = mask, b"", b"", False, 0
+        """What the model is told of the stream since the last page. The start of a secret stays held back."""
+        text = self._for_the_model()
+        self._clear()
         return text
 
     def discard(self) -> None:
         if self._close():
             Path(self._path).unlink(missing_ok=True)
 
+    def _clear(self) -> None:
+        self._head = b""
+        self._rest = b""
+        self._spilled = False
+        self._mask.used = False
+        self.total = 0
+
+    def _for_the_model(self) -> str:
+        text = self._bounded()
+        return with_mask_note(text) if self._mask.used else text
+
+    def _bounded(self) -> str:
+        """All of the output, or its start and end with the place where the rest is saved."""
+        half = self._rules.chars // 2
+        if self._spilled:
+            start = self._shown(self._head)[:half]
+            end = self._shown(self._rest)[-half:]
+        else:
+            whole = self._shown(self._head + self._rest).rstrip("\n")
+            if len(whole) <= self._rules.chars:
+                return whole
+            start = whole[:half]
+            end = whole[-half:]
+            self._save(self._head + self._rest)
+        cut = f"{max(0, self.total - len(start.encode()) - len(end.encode())):,} bytes cut"
+        if self._close():
+            cut += f"; {'all' if self.total <= _FILE_BYTES else 'the first 16 MB'} is saved in {self._path}"
+        return f"{start}\n[{cut}]\n{end.rstrip()}"
+
     def _keep(self, data: bytes) -> None:
         self.total += len(data)
         room = _END_BYTES - len(self._head)
-        self._head, self._rest = self._head + data[:room], self._rest + data[room:]
+        self._head += data[:room]
+        self._rest += data[room:]
         if len(self._rest) > _END_BYTES:
             self._save(data if self._spilled else self._head + self._rest)
-            self._spilled, self._rest = True, self._rest[-_END_BYTES:]
+            self._spilled = True
+            self._rest = self._rest[-_END_BYTES:]
 
     def _end(self, size: int) -> bytes:
         return (self._head[-size:] + self._rest[-size:])[-size:]
@@ -94,9 +115,9 @@ class Capture:
 
     def _save(self, data: bytes) -> None:
         try:
-            if self._keeping.folder and not self._spilled:
-                _prune(self._keeping.folder)
-                descriptor, self._path = tempfile.mkstemp(".txt", "output-", self._keeping.folder)
+            if self._rules.folder and not self._spilled:
+                _prune(self._rules.folder)
+                descriptor, self._path = tempfile.mkstemp(".txt", "output-", self._rules.folder)
                 self._file = os.fdopen(descriptor, "wb", buffering=0)
             if self._file:
                 self._file.write(data[: _FILE_BYTES - self._file.tell()])
@@ -105,25 +126,32 @@ class Capture:
             self.discard()
 
     def _close(self) -> bool:
-        file, self._file = self._file, None
-        if file:
-            file.close()
-        return file is not None
+        """Close the file of saved output, and return whether there was one."""
+        if not self._file:
+            return False
+        self._file.close()
+        self._file = None
+        return True
 
 
-def bounded(text: str, keeping: Keeping) -> str:
-    capture = Capture(keeping)
-    capture.feed(text.encode(errors="replace"))
+def bounded(text: str, rules: OutputRules) -> str:
+    """What the model is told of a text that is already whole."""
+    capture = Capture(rules)
+    data = text.encode(errors="replace")
+    # In pieces, so that a thread which does this lets the event loop run between them.
+    for at in range(0, len(data), _CHUNK_BYTES):
+        capture.feed(data[at : at + _CHUNK_BYTES])
     return capture.text()
 
 
 def _prune(folder: str) -> None:
-    files: list[tuple[float, int, str]] = []
-    for entry in os.scandir(folder):
+    files: list[tuple[float, int, Path]] = []
+    for path in Path(folder).glob(SAVED_FILES):
         with suppress(OSError):
-            files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+            facts = path.stat()
+            files.append((facts.st_mtime, facts.st_size, path))
     total = 0
     for count, (changed, size, path) in enumerate(sorted(files, reverse=True)):
         total += size
         if total > _FOLDER_BYTES or count >= _FOLDER_FILES or changed < time.time() - _KEPT_S:
-            Path(path).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..core.conversation import result_parts
+from ..core.attempt import MODEL_ROLES
 from ..core.duration import format_duration
+from ..core.messages import result_parts
 from ..core.outcome import Json
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.receipt import Receipt
 from .stats import time_spent
 
 _LONGEST_GAP_MS = 5000

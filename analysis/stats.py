@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.attempt import MODEL_ROLES
+from ..core.receipt import Receipt
 from ..core.terminal import one_line
 
 _MOST_CAUSES = 10

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..config.definition import Definition
+from ..core.attempt import MODEL_ROLES
 from ..core.duration import format_duration
 from ..core.policy import Policy
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.receipt import Receipt
 from .stats import percentile, ran, stopped
 
 MIN_SAMPLES = 20

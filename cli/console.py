@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..client.handle import RunHandle
+from ..client.runs import Runs
 from ..core.errors import TimewardError
 from ..core.events import Event
 from ..core.journal import Approval
@@ -30,6 +30,8 @@ def interactive() -> bool:
 
 
 class Console:
+    """Takes a run's events: it shows each, and asks the person at the terminal for approvals."""
+
     def __init__(self, *, many: bool = False) -> None:
         self.progress = Progress(many=many)
         self._reading: asyncio.Future[bytes] | None = None
@@ -44,14 +46,16 @@ class Console:
             prompt.cancel()
 
     async def read_line(self, prompt: str) -> str | None:
-        """None at the end of input."""
-        self.progress.write(prompt)
+        """Prompt for a line. Returns None at the end of input."""
+        self.progress.screen.write(prompt)
         if self._reading is None:
             line: Future[bytes] = Future()
             threading.Thread(target=lambda: line.set_result(_read_line()), daemon=True).start()
             self._reading = asyncio.wrap_future(line)
-        typed, self._reading = await asyncio.shield(self._reading), None
-        self.progress.typed()
+        typed = await asyncio.shield(self._reading)
+        self._reading = None
+        # The person's Enter has ended the line.
+        self.progress.screen.mid_line = False
         return typed.decode("utf-8-sig", errors="replace").rstrip("\r\n") if typed else None
 
     async def confirm(self, question: str) -> bool:
@@ -61,13 +65,14 @@ class Console:
         return (await self.read_line(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
 
     async def until_interrupted(self, work: Awaitable[T], notice: str = "") -> T | None:
-        """Ctrl-C cancels the work and waits for it to wind up. A second one leaves at once."""
-        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+        """Await the work. Ctrl-C cancels it and waits for it to wind up, and a second one leaves at once."""
+        task = asyncio.ensure_future(work)
+        loop = asyncio.get_running_loop()
 
         def interrupt() -> None:
             loop.add_signal_handler(signal.SIGINT, os._exit, 1)
             task.cancel()
-            self.progress.line(notice)
+            self.progress.screen.line(notice)
 
         loop.add_signal_handler(signal.SIGINT, interrupt)
         try:
@@ -79,28 +84,28 @@ class Console:
         return None
 
     async def drive(self, work: Callable[["Console"], Awaitable[RunResult[Any]]], as_json: bool) -> int:
+        """See a run through, print its result, and return the exit code."""
         result = await self.until_interrupted(work(self), "[warn] cancelling the run; Ctrl-C again leaves it as it is")
         if not result and not self.progress.run:
             return 1
-        result = result or await RunHandle[Any](self.progress.run or "").status()
+        result = result or await Runs().status(self.progress.run or "")
         return self.progress.conclude(result, as_json, (await connect()).link(result.id))
 
     async def _ask(self, approval: Approval) -> None:
         async with self._turn:
-            # A follower first goes through old events, whose verdicts are about to come.
+            # Its verdict may be among the events that came with it.
             await asyncio.sleep(0.1)
             self.progress.prompting = True
             try:
                 approved = await self.confirm(f"Run {approval.tool} with {exactly(approval.input)}?")
             finally:
                 self.progress.prompting = False
-        handle = RunHandle[Any](approval.run)
         with suppress(TimewardError):
-            await (handle.approve(approval) if approved else handle.deny(approval))
+            await Runs().answer(approval.run, approval, approved=approved)
 
 
 def _read_line() -> bytes:
-    """Unbuffered, since a thread that waits inside `sys.stdin` holds a lock that the interpreter needs to exit."""
+    """Read a line, unbuffered: a thread that waits inside `sys.stdin` holds a lock that Python needs to exit."""
     with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as keyboard:
         return keyboard.readline(2_000_000)
     return b""

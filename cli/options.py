@@ -21,7 +21,8 @@ Context = Annotated[
     str | None, typer.Option(metavar="JSON", description="Given to Python tools, and hidden from the model.")
 ]
 OtherFile = Annotated[
-    Path | None, typer.Option("--file", description="The agent file, in place of the one remembered.")
+    Path | None,
+    typer.Option("--file", description="The agent file, in place of the one remembered. It may loosen approvals."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", description="Print the result as JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", description="Print only IDs.")]
@@ -31,6 +32,7 @@ By = Annotated[str | None, typer.Option(description="Who does this; by default t
 
 
 def finish(work: Coroutine[Any, Any, int | None]) -> NoReturn:
+    """Do a command's work, and exit with the code that it returns."""
     import asyncio
 
     gc.freeze()

@@ -32,13 +32,17 @@ def exactly(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print columns that line up, whatever the width of their characters."""
+    # Not rich's `Table`, which takes seconds for the timeline of a long run.
+    from rich.cells import cell_len, set_cell_size
+
     cells = [[one_line("" if cell is None else str(cell), 240) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    say("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))
 
 
 def save(path: Path, text: str) -> None:
-    """It holds a whole conversation, so only its owner can read it."""
+    """Write a file that only its owner can read, since it holds a whole conversation."""
     try:
         path.touch(0o600)
         path.write_text(text, encoding="utf-8")
@@ -47,8 +51,10 @@ def save(path: Path, text: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def dollars(cost: float | None) -> str:
-    return "" if cost is None else f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"
+    if cost is None:
+        return ""
+    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

@@ -3,136 +3,150 @@
 import asyncio
 import os
 import shlex
-import shutil
-import sys
-from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+from ..core.attempt import MODEL_ROLES, Attempt
 from ..core.duration import format_duration
 from ..core.events import Event
-from ..core.protocol import Attempt
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.receipt import Receipt
 from ..core.template import as_text
 from ..core.terminal import inert, one_line
 from ..history.result import RunResult
 from .output import counted, dollars, exactly, say, say_json
+from .screen import Screen
 
 _TICK_S = 0.5
 _PIPE_LINE_EVERY_S = 1
 
 
+@dataclass
+class _Running:
+    attempt: Attempt
+    began: float
+    line: str = ""
+    told_at: float = 0
+
+    @property
+    def status(self) -> str:
+        left = self.attempt.budget.soft_ms - (monotonic() - self.began) * 1000
+        status = f"[tool] {self.attempt.call.name}, {format_duration(left)} left"
+        return f"{status}: {self.line}" if self.line else status
+
+
+class _Reply:
+    """Prints the model's reply as it arrives. A retry that begins in the same way is not printed twice."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._printed: list[str] = []
+        self._ahead = ""
+        """What an unfinished try has printed, and this one has not yet come to."""
+
+    def more(self, text: str) -> None:
+        shared = min(len(text), len(self._ahead))
+        if text[:shared] != self._ahead[:shared]:
+            self._screen.line("[retry] the reply above was not finished, and this one replaces it")
+            self._screen.write(inert("".join(self._printed)))
+            self._ahead = ""
+            shared = 0
+        self._ahead = self._ahead[shared:]
+        self._printed.append(text)
+        self._screen.write(inert(text[shared:]))
+
+    def retract(self) -> None:
+        self._ahead = "".join(self._printed) + self._ahead
+        self._printed = []
+
+    def finish(self) -> None:
+        self._printed = []
+        self._ahead = ""
+        self._screen.end_line()
+
+
 class Progress:
+    """Shows the events of a run. With `many`, of several runs, and then without their text."""
+
     def __init__(self, *, many: bool = False) -> None:
         self.run: str | None = None
         self.prompting = False
-        self._many, self._terminal = many, sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._running: dict[tuple[str, str], tuple[Attempt, float, str]] = {}
-        self._told_at: dict[tuple[str, str], float] = {}
-        self._on_screen = self._reply = self._last_reply = ""
-        """Of the current reply: what has been printed, and what has arrived. A retry may be behind the screen."""
-        self._mid_line = self._status = False
+        self.screen = Screen()
+        self._many = many
+        self._reply = _Reply(self.screen)
+        self._last_reply = ""
+        self._running: dict[tuple[str, str], _Running] = {}
+        """By run and call."""
         self._tick: asyncio.TimerHandle | None = None
 
     def __call__(self, event: Event) -> None:
         self.run = self.run or event.run
-        key = event.run, event.attempt.call.id if event.attempt else event.receipt.tool_use_id if event.receipt else ""
+        is_own = event.run == self.run and not self._many
         if event.type in ("text", "retract", "reply"):
-            if event.run == self.run and not self._many:
+            if is_own:
                 self._speak(event)
         elif event.type == "output":
-            self._output(event, key)
+            self._output(event)
         else:
-            if event.attempt and event.type == "attempt" and event.attempt.role not in MODEL_ROLES:
-                self._running[key] = event.attempt, monotonic(), ""
+            if event.type == "attempt" and event.attempt and event.attempt.role not in MODEL_ROLES:
+                self._running[event.run, event.attempt.call.id] = _Running(event.attempt, monotonic())
             elif event.receipt:
-                self._running.pop(key, None)
-                self._told_at.pop(key, None)
+                self._running.pop((event.run, event.receipt.tool_use_id), None)
             for line in _lines(event):
-                self.line(line if event.run == self.run and not self._many else f"{line} ({event.run})")
+                self.screen.line(line if is_own else f"{line} ({event.run})")
         self._show_status()
 
-    def line(self, text: str) -> None:
-        self.write("\n" * self._mid_line + inert(text) + "\n")
-
-    def write(self, text: str) -> None:
-        if text:
-            with suppress(OSError):
-                sys.stderr.write("\r\x1b[K" * self._status + text)
-                sys.stderr.flush()
-            self._mid_line, self._status = not text.endswith("\n"), False
-
-    def typed(self) -> None:
-        """The person's Enter has ended the line."""
-        self._mid_line = False
-
     def conclude(self, result: RunResult[Any], as_json: bool, link: str | None = None) -> int:
-        """Print the result and the summary, and give the exit code."""
+        """Print the result and the summary, and return the exit code."""
         self._running.clear()
-        self.write("\n" * self._mid_line or "\r" * self._status)
-        self._mid_line = False
+        self.screen.clear_status()
+        self.screen.end_line()
         output = as_text(result.output)
         if as_json:
             say_json(result.to_dict())
         elif output and not (output == self._last_reply and os.path.sameopenfile(1, 2)):
             say(output)
         if result.error:
-            self.line(f"[warn] {result.error}")
+            self.screen.line(f"[warn] {result.error}")
         facts = (
             f"{result.stop_reason} after {counted(result.steps, 'step')}",
             f"confidence {result.confidence}",
-            result.usage.total_tokens and f"{result.usage.total_tokens:,} tokens",
+            f"{result.usage.total_tokens:,} tokens" if result.usage.total_tokens else "",
             dollars(result.usage.cost_usd),
             f"run {result.id}",
         )
-        self.line(f"[summary] {', '.join(fact for fact in facts if fact)}" + (f" {link}" if link else ""))
+        summary = f"[summary] {', '.join(filter(None, facts))}"
+        self.screen.line(f"{summary} {link}" if link else summary)
         return int(result.stop_reason != "end_turn")
 
     def _speak(self, event: Event) -> None:
-        if event.type != "text":
-            self._reply = ""
-            if event.type == "reply":
-                self._speak(Event("text", event.run, event.text))
-                self._on_screen, self._reply, self._last_reply = "", "", event.text
-                self.write("\n" * self._mid_line)
-            return
-        self._reply += event.text
-        if self._on_screen.startswith(self._reply):
-            return
-        if not self._reply.startswith(self._on_screen):
-            self.line("[retry] the reply above was not finished, and this one replaces it")
-            self._on_screen = ""
-        self.write(inert(self._reply[len(self._on_screen) :]))
-        self._on_screen = self._reply
+        if event.type == "text":
+            self._reply.more(event.text)
+        elif event.type == "retract":
+            self._reply.retract()
+        else:
+            self._reply.finish()
+            self._last_reply = event.text
 
-    def _output(self, event: Event, key: tuple[str, str]) -> None:
-        if key not in self._running:
+    def _output(self, event: Event) -> None:
+        if not event.attempt or not (running := self._running.get((event.run, event.attempt.call.id))):
             return
-        attempt, began, _ = self._running[key]
-        self._running[key] = attempt, began, event.text
-        if not self._terminal and event.text and monotonic() - self._told_at.get(key, 0) >= _PIPE_LINE_EVERY_S:
-            self._told_at[key] = monotonic()
-            self.line(_status(attempt, began, event.text))
+        running.line = event.text
+        if not self.screen.is_terminal and event.text and monotonic() - running.told_at >= _PIPE_LINE_EVERY_S:
+            running.told_at = monotonic()
+            self.screen.line(running.status)
 
     def _show_status(self) -> None:
         if self._tick:
             self._tick.cancel()
-        if self._terminal and self._running and not self._mid_line and not self.prompting:
-            text = one_line(_status(*next(reversed(self._running.values()))), shutil.get_terminal_size().columns - 1)
-            # With wrapping off, wide characters cannot spill into a second line.
-            self.write(f"\x1b[?7l\x1b[2m{text}\x1b[0m\x1b[?7h")
-            self._mid_line, self._status = False, True
+        if self.screen.is_terminal and self._running and not self.screen.mid_line and not self.prompting:
+            self.screen.show_status(one_line(next(reversed(self._running.values())).status, 300))
             self._tick = asyncio.get_running_loop().call_later(_TICK_S, self._show_status)
-
-
-def _status(attempt: Attempt, began: float, line: str) -> str:
-    left = attempt.budget.soft_ms - (monotonic() - began) * 1000
-    return f"[tool] {attempt.call.name}, {format_duration(left)} left" + (f": {line}" if line else "")
 
 
 def _lines(event: Event) -> list[str]:
     if event.receipt:
-        return receipt_lines(event.receipt)
+        return _receipt_lines(event.receipt)
     if approval := event.approval:
         target = f"{shlex.quote(event.run)} --call {approval.call}"
         return [
@@ -140,8 +154,9 @@ def _lines(event: Event) -> list[str]:
             f"[warn] answer with `timeward approve {target}`, or with `deny`",
         ]
     if verdict := event.verdict:
-        words = ("approved" if verdict.approved else "denied", verdict.by and f"by {verdict.by}")
-        return [f"[warn] {' '.join(filter(None, words))}" + (f": {verdict.note}" if verdict.note else "")]
+        by = f" by {verdict.by}" if verdict.by else ""
+        note = f": {verdict.note}" if verdict.note else ""
+        return [f"[warn] {'approved' if verdict.approved else 'denied'}{by}{note}"]
     if event.type == "signal" and event.attempt:
         return [f"[warn] {event.attempt.call.name}: {event.text} sent"]
     if event.attempt and event.attempt.role not in MODEL_ROLES:
@@ -150,13 +165,8 @@ def _lines(event: Event) -> list[str]:
 
 
 def _attempt_lines(attempt: Attempt) -> list[str]:
-    times = (
-        attempt.left.task_ms,
-        attempt.left.step_ms,
-        attempt.budget.hard_ms,
-        attempt.budget.soft_ms,
-        attempt.budget.grace_ms,
-    )
+    budget = attempt.budget
+    times = (attempt.left.task_ms, attempt.left.step_ms, budget.hard_ms, budget.soft_ms, budget.grace_ms)
     role = "" if attempt.role == "call" else f" ({attempt.role})"
     main = one_line(as_text(next(iter(attempt.call.input.values()), "")), 100)
     return [
@@ -165,18 +175,19 @@ def _attempt_lines(attempt: Attempt) -> list[str]:
     ]
 
 
-def receipt_lines(receipt: Receipt) -> list[str]:
-    lines, name = list[str](), one_line(receipt.tool, 100)
-    took, tail = format_duration(receipt.duration_ms), one_line(receipt.last_line, 160)
+def _receipt_lines(receipt: Receipt) -> list[str]:
+    name = one_line(receipt.tool, 100)
+    took = format_duration(receipt.duration_ms)
+    is_model = receipt.role in MODEL_ROLES
     if receipt.result == "ok":
-        return [] if receipt.role in MODEL_ROLES else [f"[tool] {name} ok in {took}"]
-    tag, doubt = "warn" if receipt.role in MODEL_ROLES else "tool", ", outcome unknown" * receipt.outcome_unknown
-    lines.append(f"[{tag}] {name} {receipt.failure or 'cancelled'} after {took}{doubt}" + (f": {tail}" if tail else ""))
+        return [] if is_model else [f"[tool] {name} ok in {took}"]
+    doubt = ", outcome unknown" if receipt.outcome_unknown else ""
+    tail = one_line(receipt.last_line, 160)
+    failed = f"[{'warn' if is_model else 'tool'}] {name} {receipt.failure or 'cancelled'} after {took}{doubt}"
+    lines = [f"{failed}: {tail}" if tail else failed]
     if receipt.decision == "retry":
-        lines.append(
-            f"[retry] {name}, {receipt.reason}"
-            + (f", in {format_duration(receipt.backoff_ms)}" if receipt.backoff_ms else "")
-        )
+        wait = f", in {format_duration(receipt.backoff_ms)}" if receipt.backoff_ms else ""
+        lines.append(f"[retry] {name}, {receipt.reason}{wait}")
     if receipt.dead_letter:
         stops = "the run stops for an operator" if receipt.decision == "escalate" else f"{name} is quarantined"
         lines.append(f"[dlq] filed {receipt.dead_letter}; {stops}")

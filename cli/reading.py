@@ -2,8 +2,9 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", description="By default, stdout.")]
 _LOOK_FOR_WORKER_S = 3
+_PAGE = 50
 
 
 def runs(
@@ -36,54 +38,61 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
+    from ..client.runs import Runs
     from ..core import wire
     from ..core.health import Confidence
+    from ..core.journal import StopReason
     from ..core.outcome import Failure
-    from ..core.state import StopReason
-    from ..history.listing import Filter, Listed, list_runs
-    from ..worker.connection import connect
     from .views import runs_table
 
-    reason, failed = choice_of(stop_reason, StopReason, "stop reason"), choice_of(failure, Failure, "failure class")
-    sure = choice_of(confidence, Confidence, "confidence")
-    wanted = Filter(agent, reason, sure, failed_tool, failed, waiting, running, moment_of(since), moment_of(until))
-    size = limit or (None if (quiet or as_json) and page == 1 else 50)
+    size = limit or (None if (quiet or as_json) and page == 1 else _PAGE)
 
     async def work() -> None:
-        connection, found = await connect(), list[Listed]()
-        indexed = bool(wanted.facets) and await connection.indexed(register=False)
-        async for listed in list_runs(connection.client, wanted, indexed, min(1000, size * page + 1) if size else 1000):
-            if size and len(found) == size * page:
-                tell(f"There are more; add --page {page + 1}.")
-                break
-            found.append(listed)
-        found = found[(size or 0) * (page - 1) :]
+        runs = Runs()
+        found = await runs.find(
+            agent=agent,
+            stop_reason=choice_of(stop_reason, StopReason, "stop reason"),
+            confidence=choice_of(confidence, Confidence, "confidence"),
+            failed_tool=failed_tool,
+            failure=choice_of(failure, Failure, "failure class"),
+            waiting=waiting,
+            running=running,
+            since=moment_of(since),
+            until=moment_of(until),
+            limit=size and size * page + 1,
+        )
+        if size and len(found) > size * page:
+            tell(f"There are more; add --page {page + 1}.")
+        if size:
+            found = found[size * (page - 1) : size * page]
         if as_json:
-            say_json([{"id": listed.id, "time": listed.time, **wire.plain(listed.facets)} for listed in found])
+            say_json([wire.plain(summary) for summary in found])
         elif quiet:
-            sys.stdout.writelines(f"{listed.id}\n" for listed in found)
+            sys.stdout.writelines(f"{summary.id}\n" for summary in found)
         else:
-            queues = {listed.queue for listed in found if not listed.facets.stop_reason}
-            runs_table(found, {queue for queue in queues if not await connection.has_worker(queue)})
+            connection = await runs.hosting.connect()
+            queues = {summary.queue for summary in found if not summary.stop_reason}
+            runs_table(found, unserved={queue for queue in queues if not await connection.has_worker(queue)})
 
     finish(work())
 
 
 def show(id: RunId, as_json: AsJson = False) -> None:
-    """One run as it stands: its attempts, and where the time went."""
-    from ..client.launch import start_of
-    from ..history.reader import read_run
-    from ..history.result import result_of
-    from ..worker.connection import connect
+    """One run as it stands: its attempts, where the time went, and what it waits for."""
+    from ..client.runs import Runs
     from .views import show_run
 
     async def work() -> None:
-        connection = await connect()
-        record = await read_run(connection.client, id)
-        start_of(record)
-        say_json(result_of(record).to_dict()) if as_json else show_run(record, connection.link(id))
+        runs = Runs()
+        record = await runs.read(id)
+        _ = record.start
+        result = await runs.result_of(record)
+        if as_json:
+            say_json(result.to_dict())
+        else:
+            show_run(result, record.receipts, (await runs.hosting.connect()).link(id))
         if record.running:
-            await mention_missing_worker(id)
+            await mention_missing_worker(runs, id)
 
     finish(work())
 
@@ -92,22 +101,29 @@ def watch(id: RunId, as_json: AsJson = False) -> None:
     """Follow a run to its end. Ctrl-C leaves it running."""
     import asyncio
 
-    from ..client.handle import RunHandle
-    from ..client.launch import start_of
-    from ..history.follow import follow
-    from ..history.reader import read_run
-    from ..worker.connection import connect
+    from temporalio.service import RPCError
+
+    from ..client.runs import Runs
+    from ..core.tasks import alongside
     from .progress import Progress
 
+    runs = Runs()
+
+    async def look_for_worker(queue: str) -> None:
+        """Say so each time that the run's worker is gone."""
+        connection = await runs.hosting.connect()
+        told = await mention_missing_worker(runs, id)
+        while True:
+            await asyncio.sleep(_LOOK_FOR_WORKER_S)
+            with suppress(RPCError):
+                told = not await connection.has_worker(queue) and (told or await mention_missing_worker(runs, id))
+
     async def work() -> int:
-        connection, progress = await connect(), Progress()
-        start_of(await read_run(connection.client, id, whole=False))
-        following, told = asyncio.create_task(follow(connection.client, id, progress)), await mention_missing_worker(id)
-        queue = (await connection.client.get_workflow_handle(id).describe()).task_queue
-        while not (await asyncio.wait((following,), timeout=_LOOK_FOR_WORKER_S))[0]:
-            told = not await connection.has_worker(queue) and (told or await mention_missing_worker(id))
-        following.result()
-        return progress.conclude(await RunHandle[Any](id).status(), as_json, connection.link(id))
+        progress = Progress()
+        start = (await runs.read(id, whole=False)).start
+        async with alongside(look_for_worker(start.placement.queue)):
+            await runs.watch(id, progress)
+        return progress.conclude(await runs.status(id), as_json, (await runs.hosting.connect()).link(id))
 
     finish(work())
 
@@ -121,7 +137,10 @@ def export(
 
     async def work() -> None:
         document = json.dumps(await export_run((await connect()).client, id))
-        save(output, f"{document}\n") if output else print(document)
+        if output:
+            save(output, f"{document}\n")
+        else:
+            print(document)
 
     finish(work())
 
@@ -134,22 +153,22 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run the workflow code over a recorded run. No model or tool runs. Exits 1 if code and record differ."""
-    from ..client.operations import replay_run
+    from ..client.replaying import replay_run
     from ..history.result import result_of
     from .views import timeline
 
     async def work() -> int:
         replayed = await replay_run(source, break_at)
-        record, step = replayed.record, replayed.diverged_at
+        record = replayed.record
+        step = replayed.diverged_at
         if as_json:
             say_json({**result_of(record).to_dict(), "diverged_at": step, "difference": replayed.difference})
         else:
             timeline([receipt for receipt in record.receipts if step is None or receipt.step < step])
-            say(
-                f"{record.id}: diverged at step {step}"
-                if step
-                else f"{record.id}: {counted(record.step, 'step')} replayed as recorded"
-            )
+            whole = f"{counted(record.state.step, 'step')} replayed as recorded"
+            say(f"{record.id}: diverged at step {step}" if step else f"{record.id}: {whole}")
+        if replayed.only_read:
+            tell("[warn] what an earlier release stored was read step by step, and not run through today's workflow")
         if step:
             tell(f"[warn] step {step} differs: {replayed.difference}")
         return int(bool(step))
@@ -160,14 +179,16 @@ def replay(
 def report(id: RunId, output: Output = None) -> None:
     """Write a run as one HTML page: a waterfall of its attempts, and the conversation."""
     from ..analysis.report import render_report
-    from ..history.reader import read_run
-    from ..history.result import result_of
-    from ..worker.connection import connect
+    from ..client.runs import Runs
 
     async def work() -> None:
-        record = await read_run((await connect()).client, id)
-        page = render_report(result_of(record).to_dict(), record.receipts)
-        save(output, page) if output else say(page)
+        runs = Runs()
+        record = await runs.read(id)
+        page = render_report((await runs.result_of(record)).to_dict(), record.receipts)
+        if output:
+            save(output, page)
+        else:
+            say(page)
 
     finish(work())
 
@@ -180,7 +201,10 @@ def stats(since: Since = "7d", agent: AgentName = None, as_json: AsJson = False)
 
     async def work() -> None:
         found = stats_of(await _receipts(since, agent))
-        say_json(wire.plain(found)) if as_json else stats_tables(found)
+        if as_json:
+            say_json(wire.plain(found))
+        else:
+            stats_tables(found)
 
     finish(work())
 
@@ -201,13 +225,13 @@ def tune(file: AgentFile, since: Since = "7d", as_json: AsJson = False) -> None:
         proposals = propose(definition, [receipt for receipts in found.values() for receipt in receipts])
         diff, missed = diff_for(file, definition, proposals)
         if as_json:
-            return say_json({"proposals": [wire.plain(proposal) for proposal in proposals], "diff": diff})
-        for p in proposals:
-            change = f"-> {exact_duration(p.proposed_ms)}" if p.proposed_ms else "stays"
-            by_hand = "; set it by hand, since this file does not spell the tool out" * (p.tool in missed)
-            tell(f"{p.tool}: {exact_duration(p.soft_ms)} {change} ({p.samples} samples): {p.reason}{by_hand}")
+            say_json({"proposals": [wire.plain(proposal) for proposal in proposals], "diff": diff})
+            return
+        for one in proposals:
+            change = f"-> {exact_duration(one.proposed_ms)}" if one.proposed_ms else "stays"
+            by_hand = "; set it by hand, since this file does not spell the tool out" if one.tool in missed else ""
+            tell(f"{one.tool}: {exact_duration(one.soft_ms)} {change} ({one.samples} samples): {one.reason}{by_hand}")
         sys.stdout.buffer.write(diff.encode())
-        return None
 
     finish(work())
 
@@ -216,5 +240,5 @@ async def _receipts(since: str | None, agent: str | None) -> "dict[str, list[Rec
     from ..history.listing import Filter, list_receipts
     from ..worker.connection import connect
 
-    wanted = Filter(agent, since=moment_of(since))
+    wanted = Filter(agent=agent, since=moment_of(since))
     return await list_receipts((await connect()).client, wanted)

@@ -1,5 +1,6 @@
 """Commands that see a run through: run, resume, chat, exec and fork."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -29,7 +30,9 @@ def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, 
     from ..client.agent import Agent
     from .console import Console
 
-    agent, text, given = Agent.from_file(file), text_of(task), json_of(context, "--context")
+    agent = Agent.from_file(file)
+    text = text_of(task)
+    given = json_of(context, "--context")
     finish(Console().drive(lambda console: agent.run(text, id=id, context=given, on_event=console), as_json))
 
 
@@ -44,16 +47,17 @@ def resume(
     """Pick up interrupted runs, or continue those that stopped short, with fresh limits."""
     import asyncio
 
-    from ..client.operations import resume_run
-    from ..worker.connection import connect
+    from ..client.runs import Runs
     from .console import Console
 
-    console, slots = Console(many=len(ids) > 1), asyncio.Semaphore(_RESUMED_AT_ONCE)
+    runs = Runs()
+    console = Console(many=len(ids) > 1)
+    slots = asyncio.Semaphore(_RESUMED_AT_ONCE)
 
     async def one(id: str) -> int:
         async with slots:
             try:
-                return console.progress.conclude(await resume_run(await connect(), id, message, file, console), as_json)
+                return console.progress.conclude(await runs.resume(id, message, file=file, on_event=console), as_json)
             except TimewardError as error:
                 fail(str(error))
                 return 2
@@ -65,8 +69,7 @@ def resume(
 
     async def work() -> int:
         if len(ids) == 1:
-            connection = await connect()
-            return await console.drive(lambda _: resume_run(connection, ids[0], message, file, console), as_json)
+            return await console.drive(lambda _: runs.resume(ids[0], message, file=file, on_event=console), as_json)
         return max(await console.until_interrupted(all_of(), "[warn] cancelling") or [1])
 
     finish(work())
@@ -84,7 +87,9 @@ def exec_(
     from ..client.agent import Agent
     from .console import Console
 
-    agent, arguments, given = Agent.from_file(file), arguments_of(input), json_of(context, "--context")
+    agent = Agent.from_file(file)
+    arguments = arguments_of(input)
+    given = json_of(context, "--context")
     finish(
         Console().drive(lambda console: agent.exec(tool, arguments, id=id, context=given, on_event=console), as_json)
     )
@@ -99,24 +104,19 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps all before a step, and goes on live from there."""
-    from ..client.launch import fork_start, writes_from
-    from ..client.operations import agent_of
-    from ..history.reader import read_run
-    from ..worker.connection import connect
+    from ..client.runs import Runs
     from .console import Console, interactive
 
     async def work() -> int:
-        connection, console = await connect(), Console()
-        record = await read_run(connection.client, run)
-        fork_start(record, at, record.agent[0])
-        agent = agent_of(connection, record, file)
-        if writes := writes_from(record, at):
+        runs = Runs()
+        console = Console()
+        if writes := runs.writes_of_fork(await runs.read(run), at):
             tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
             tell("\n".join(f"  {write}" for write in writes))
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")
         return await console.drive(
-            lambda _: agent.fork(run, at=at, new_id=id, repeat_writes=True, on_event=console), as_json
+            lambda _: runs.fork(run, at=at, new_id=id, repeat_writes=bool(writes), file=file, on_event=console), as_json
         )
 
     finish(work())
@@ -133,20 +133,20 @@ def chat(
     from .console import Console, interactive
 
     async def work() -> int:
-        console, code = Console(), 0
+        console = Console()
+        prompt = "> " if interactive() else ""
+        code = 0
         async with Chat.open(Agent.from_file(file), id) as talk:
             tell(f"[run] {talk.id}; pick it up later with `timeward chat {file} --id {talk.id}`")
             if talk.record and talk.record.running:
                 code = await console.drive(lambda _: talk.say(None, console), as_json)
             elif talk.record and interactive():
                 say(talk.record.output)
-            while (line := await console.until_interrupted(console.read_line("> " * interactive()))) is not None:
+            while (line := await console.until_interrupted(console.read_line(prompt))) is not None:
+                if not line.strip():
+                    continue
                 try:
-                    code = (
-                        await console.drive(lambda _, line=line: talk.say(line, console), as_json)
-                        if line.strip()
-                        else code
-                    )
+                    code = await console.drive(partial(talk.say, line), as_json)
                 except TimewardError as error:
                     fail(str(error))
                     code = 1

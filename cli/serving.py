@@ -9,7 +9,7 @@ import typer
 
 from ..core.errors import TimewardError
 from .options import AsJson, Context, NewId, Task, finish, json_of, text_of
-from .output import say, say_json, tell
+from .output import say, say_json
 
 server = typer.Typer(description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -35,7 +35,8 @@ def worker(
     logging.getLogger("timeward.temporal").propagate = True
 
     async def work() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         loop.add_signal_handler(signal.SIGINT, lambda: os._exit(1) if stop.is_set() else stop.set())
         await serve_until(stop, agents, None if health_port is None else (health_host, health_port))
@@ -51,20 +52,18 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a run on an agent's standing workers, and print its ID."""
-    from ..client.launch import checked_id, new_start, start_run
+    from ..client.runs import Runs
     from ..config.load import load_file
-    from ..core.queues import agent_queue
-    from ..worker.connection import connect
 
-    name = load_file(Path(agent)).name if agent.lower().endswith((".yaml", ".yml")) else agent
-    first, run = new_start(name, json_of(context, "--context"), text_of(task)), checked_id(id, name)
+    target = load_file(Path(agent)) if agent.lower().endswith((".yaml", ".yml")) else agent
+    given = json_of(context, "--context")
 
     async def work() -> None:
-        connection = await connect()
-        await start_run(connection.client, run, first)
-        say_json({"id": run}) if as_json else say(run)
-        if not await connection.has_worker(agent_queue(name)):
-            tell(f'[warn] no worker is listening for "{name}"; the run begins once you start `timeward worker FILE`')
+        run_id = await Runs().start(target, text_of(task), id=id, context=given)
+        if as_json:
+            say_json({"id": run_id})
+        else:
+            say(run_id)
 
     finish(work())
 
@@ -84,7 +83,8 @@ def codec_server(
     from ..worker.connection import configured_server, connect
     from ..worker.endpoints import codec_endpoint
 
-    codec, token = data_converter(None if configured_server() else home()).payload_codec, secrets.token_urlsafe(16)
+    codec = data_converter(None if configured_server() else home()).payload_codec
+    token = secrets.token_urlsafe(16)
     if not isinstance(codec, Cipher):
         raise TimewardError(f"there is nothing to decrypt with; set {KEY_VARIABLE}")
 
@@ -120,4 +120,7 @@ def stop(as_json: AsJson = False) -> None:
     from ..worker.server import stop_server
 
     stopped = stop_server(home())
-    say_json({"stopped": stopped}) if as_json else say("stopped" if stopped else "not running")
+    if as_json:
+        say_json({"stopped": stopped})
+    else:
+        say("stopped" if stopped else "not running")

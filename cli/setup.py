@@ -49,11 +49,9 @@ def check(file: AgentFile, as_json: AsJson = False) -> None:
     from ..core.duration import format_duration
 
     definition = load_file(file)
-    budgets, warnings, withheld = (
-        advice.budgets(definition),
-        list(advice.warnings(definition)),
-        advice.withheld(definition),
-    )
+    budgets = advice.budgets(definition)
+    warnings = list(advice.warnings(definition))
+    withheld = advice.withheld(definition)
     if as_json:
         return say_json({"agent": definition.name, "tools": budgets, "warnings": warnings, "withheld": withheld})
     rows = [

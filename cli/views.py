@@ -2,88 +2,118 @@
 
 from collections.abc import Collection, Sequence
 from time import time
+from typing import Any
 
 from ..analysis.stats import Percentile, Stats, time_spent
 from ..core.duration import format_duration
-from ..core.protocol import Attempt
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.receipt import Receipt
 from ..core.template import as_text
 from ..core.terminal import one_line
-from ..history.listing import Listed, iso
-from ..history.record import Record
-from ..history.result import result_of
+from ..history.dead_letters import DeadLetter
+from ..history.listing import RunSummary, iso
+from ..history.result import RunResult
 from .output import counted, dollars, exactly, say, table, tell
 
 _SLOWEST = 3
+_TAIL_LINES = 8
 
 
-def runs_table(runs: Sequence[Listed], unserved: Collection[str]) -> None:
-    def status(run: Listed) -> str:
-        live = "waiting for a worker" if run.queue in unserved else "running"
-        return run.facets.stop_reason or ("waiting for approval" if run.facets.waiting_for_approval else live)
-
+def runs_table(runs: Sequence[RunSummary], *, unserved: Collection[str]) -> None:
+    """Print runs. `unserved` has the queues that no worker polls."""
     if not runs:
-        return tell("No runs match.")
+        tell("No runs match.")
+        return
     rows = [
         (
-            r.id,
-            r.time,
-            status(r),
-            f.steps,
-            f.confidence,
-            dollars(f.usage.cost_usd),
-            ",".join(f.failed_tools),
-            one_line(f.task, 50),
+            run.id,
+            run.time,
+            _status(run, unserved),
+            None if run.unreadable else run.steps,
+            None if run.unreadable else run.confidence,
+            dollars(run.usage.cost_usd),
+            ",".join(run.failed_tools),
+            "(unreadable: it has another key)" if run.unreadable else one_line(run.task, 50),
         )
-        for r, f in ((run, run.facets) for run in runs)
+        for run in runs
     ]
-    return table(("ID", "STARTED", "STATUS", "STEPS", "CONFIDENCE", "COST", "FAILED TOOLS", "TASK"), rows)
+    table(("ID", "STARTED", "STATUS", "STEPS", "CONFIDENCE", "COST", "FAILED TOOLS", "TASK"), rows)
+
+
+def _status(run: RunSummary, unserved: Collection[str]) -> str:
+    if run.stop_reason:
+        return run.stop_reason
+    if run.waiting_for_approval:
+        return "waiting for approval"
+    return "waiting for a worker" if run.queue in unserved else "running"
+
+
+def dead_letters_table(dead_letters: Sequence[DeadLetter]) -> None:
+    rows = [
+        (one.id, one.time, one.tool, _with_doubt(f"{one.failure}", one.outcome_unknown), one.fallback, one.error[:80])
+        for one in dead_letters
+    ]
+    table(("ENTRY", "FILED", "TOOL", "FAILURE", "FELL BACK TO", "ERROR"), rows)
 
 
 def timeline(receipts: Sequence[Receipt]) -> None:
+    """Print one row for each attempt."""
     origin = min((receipt.started_at for receipt in receipts), default=0)
     rows = [
         (
-            r.step,
-            f"+{format_duration(r.started_at - origin)}",
-            r.tool + ("" if r.role in ("call", "model") else f" ({r.role})"),
-            r.attempt,
-            f"{format_duration(r.duration_ms)} of {format_duration(r.budget.soft_ms)}",
-            " ".join(filter(None, (r.failure or r.result, r.signal, "(outcome unknown)" * r.outcome_unknown))),
-            "" if r.decision == "done" else f"{r.decision}{f' to {r.fallback}' if r.fallback else ''}: {r.reason}",
+            receipt.step,
+            f"+{format_duration(receipt.started_at - origin)}",
+            receipt.tool if receipt.role in ("call", "model") else f"{receipt.tool} ({receipt.role})",
+            receipt.attempt,
+            f"{format_duration(receipt.duration_ms)} of {format_duration(receipt.budget.soft_ms)}",
+            _with_doubt(f"{receipt.failure or receipt.result} {receipt.signal or ''}".strip(), receipt.outcome_unknown),
+            _decision(receipt),
         )
-        for r in sorted(receipts, key=lambda receipt: (receipt.step, receipt.started_at))
+        for receipt in sorted(receipts, key=lambda receipt: (receipt.step, receipt.started_at))
     ]
     table(("STEP", "AT", "WHAT", "TRY", "TOOK", "RESULT", "DECISION"), rows)
 
 
-def show_run(record: Record, link: str | None) -> None:
-    result, receipts = result_of(record), record.receipts
+def _with_doubt(result: str, outcome_unknown: bool) -> str:
+    return f"{result} (outcome unknown)" if outcome_unknown else result
+
+
+def _decision(receipt: Receipt) -> str:
+    if receipt.decision == "done":
+        return receipt.reason
+    target = f" to {receipt.fallback}" if receipt.fallback else ""
+    return f"{receipt.decision}{target}: {receipt.reason}"
+
+
+def show_run(result: RunResult[Any], receipts: Sequence[Receipt], link: str | None) -> None:
+    """Print a run. `receipts` has those of its model and of its tools."""
     steps = counted(result.steps, "step")
     say(f"{result.id}: {result.stop_reason or 'running'} after {steps}, confidence {result.confidence}\n")
+    if result.whole_from_step > 1:
+        say(f"This is whole from step {result.whole_from_step}. Temporal no longer keeps the steps before it.\n")
     timeline(receipts)
-    for failed in {(r.tool, r.failure): r for r in receipts if r.failure and r.captured_tail}.values():
-        tail = "\n".join(f"  {line}" for line in failed.captured_tail.splitlines()[-8:])
+    last_failures = {(one.tool, one.failure): one for one in receipts if one.failure and one.captured_tail}
+    for failed in last_failures.values():
+        tail = "\n".join(f"  {line}" for line in failed.captured_tail.splitlines()[-_TAIL_LINES:])
         say(f"\n{failed.tool} failed ({failed.failure}) in step {failed.step}, ending with:\n{tail}")
-    total, spent = (result.ended_at or round(time() * 1000)) - result.started_at, time_spent(receipts)
+    total = (result.ended_at or round(time() * 1000)) - result.started_at
+    spent = time_spent(receipts)
     spent["waiting and overhead"] = max(0, total - sum(spent.values()))
+    shares = ", ".join(f"{name} {format_duration(ms)}" for name, ms in spent.items() if ms)
     slowest = sorted(receipts, key=lambda receipt: -receipt.duration_ms)[:_SLOWEST]
-    pending = [request.work for _, _, request in record.last.open_activities.values()] if record.running else []
-    origin = record.forked_from
+    origin = result.forked_from
     facts = [
         ("agent", result.agent),
         ("task", one_line(result.task, 200)),
-        ("forked from", origin and f"{origin.run} at step {origin.step}"),
+        ("forked from", origin and f"{origin['run']} at step {origin['step']}"),
         ("started", iso(result.started_at)),
+        ("time", f"{format_duration(total)}: {shares}"),
         (
-            "time",
-            f"{format_duration(total)}: "
-            + ", ".join(f"{name} {format_duration(ms)}" for name, ms in spent.items() if ms),
+            "slowest",
+            ", ".join(f"{one.tool} in step {one.step} ({format_duration(one.duration_ms)})" for one in slowest),
         ),
-        ("slowest", ", ".join(f"{r.tool} in step {r.step} ({format_duration(r.duration_ms)})" for r in slowest)),
         ("usage", f"{result.usage.total_tokens:,} tokens {dollars(result.usage.cost_usd)}"),
-        *(("running", _running(work)) for work in pending if isinstance(work, Attempt)),
-        *(("to approve", f"{a.tool} {exactly(a.input)} (call {a.call})") for a in result.pending_approvals),
+        *(("to approve", f"{one.tool} {exactly(one.input)} (call {one.call})") for one in result.pending_approvals),
+        *(fact for wait in result.waiting_for for fact in (("waiting for", wait.what), ("  freed by", wait.remedy))),
         *(("dead letter", entry) for entry in result.dead_letters),
         *(("sub-agent", child) for child in result.sub_runs),
         ("error", result.error),
@@ -93,14 +123,10 @@ def show_run(record: Record, link: str | None) -> None:
     say("\n" + "\n".join(f"{name:<12} {value}" for name, value in facts if value))
 
 
-def _running(attempt: Attempt) -> str:
-    call = "" if attempt.role in MODEL_ROLES else f" (call {attempt.call.id})"
-    return f"{attempt.call.name}, attempt {attempt.number}, soft {format_duration(attempt.budget.soft_ms)}{call}"
-
-
 def stats_tables(stats: Stats) -> None:
     def spelled(percentile: Percentile) -> str:
-        return ">=" * percentile.at_least + format_duration(percentile.ms)
+        duration = format_duration(percentile.ms)
+        return f">={duration}" if percentile.at_least else duration
 
     say(counted(stats.runs, "run"))
     for title, rows in (("CLASS", stats.classes), ("TOOL", stats.tools)):

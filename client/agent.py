@@ -1,10 +1,11 @@
 """`Agent`: what users build, run and serve."""
 
 import asyncio
+import copy
 import json
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,21 +17,15 @@ from temporalio.client import Client
 from ..config.code import Code, SubAgent, ToolLike
 from ..config.definition import Definition
 from ..config.load import load_code, load_file
-from ..core.errors import TimewardError, suggest
-from ..core.events import Event
-from ..core.manifest import server_of
+from ..core.events import Event, OnEvent
 from ..core.outcome import Call, Json
-from ..core.queues import agent_queue
-from ..core.typed import storable
-from ..history.listing import DeadLetter
-from ..history.reader import read_run
-from ..history.record import Record
+from ..core.tasks import alongside
+from ..history.dead_letters import DeadLetter
+from ..history.listing import RunSummary
 from ..history.result import Output, RunResult
-from ..worker.logs import logger
-from .dead_letters import DeadLetters
-from .driver import Driver
-from .handle import Publish, RunHandle, stream_of
-from .launch import checked_id, checked_text, fork_start, new_start, start_of, start_run, taken, writes_from
+from .handle import RunHandle, stream_of, typed
+from .hosting import Hosting
+from .runs import Runs
 
 T = TypeVar("T")
 _SECTIONS = ("defaults", "classes", "failures", "mcp", "extends")
@@ -65,7 +60,9 @@ class Agent(Generic[Output]):
             document = {"agent": code.link(keys, "on_dead_letter", "on_approval"), **sections}
             # A command cannot rebuild from the file alone what code has added to it.
             definition = replace(load_code(document, code, Path(file) if file else None), path=None)
-        self.driver = Driver(replace(definition, check_output=self._problems) if self._adapter else definition, client)
+        if self._adapter:
+            definition = replace(definition, check_output=self._problems)
+        self._host(Hosting(definition, client=client))
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], **keys: Any) -> "Agent[Any]":
@@ -74,13 +71,23 @@ class Agent(Generic[Output]):
 
     @classmethod
     def of(cls, definition: Definition) -> "Agent[Any]":
+        """The agent of a definition that is already loaded."""
         agent: Agent[Any] = cls.__new__(cls)
-        agent._adapter, agent.driver = None, Driver(definition)
+        agent._adapter = None
+        agent._host(Hosting(definition))
         return agent
 
-    @property
-    def definition(self) -> Definition:
-        return self.driver.definition
+    def hosted(self, hosting: Hosting) -> "Agent[Output]":
+        """A copy of this agent with other workers, or on another server."""
+        agent = copy.copy(self)
+        agent._host(hosting)
+        return agent
+
+    def _host(self, hosting: Hosting) -> None:
+        assert hosting.definition
+        self.hosting = hosting
+        self.definition = hosting.definition
+        self._runs = Runs.on(hosting)
 
     @property
     def name(self) -> str:
@@ -97,17 +104,11 @@ class Agent(Generic[Output]):
         id: str | None = None,
         context: Any = None,
         deps: Any = None,
-        on_event: Publish | None = None,
+        on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
         """Run to the end. A known `id` picks that run up, or gives its result. Cancelling this cancels the run."""
-        start = new_start(self.name, context, task)
-        run = checked_id(id, self.name)
-        record = await taken((await self.driver.connect()).client, run, start) if id else None
-        if not record:
-            await self.driver.begin(run, start, on_event, deps)
-        elif record.running:
-            await self.driver.resume(record, None, on_event, deps)
-        return await self.get(run).status()
+        result = await self._runs.run(self.definition, task, id=id, context=context, deps=deps, on_event=on_event)
+        return self._typed(result)
 
     def run_sync(self, task: str, **options: Any) -> RunResult[Output]:
         """`run` for a script or a notebook."""
@@ -115,21 +116,22 @@ class Agent(Generic[Output]):
 
     def stream(self, task: str, **options: Any) -> AsyncGenerator[Event]:
         """`run`, as its events. The last one has the result. Closing the stream early cancels the run."""
-        return stream_of(lambda publish: self.run(task, on_event=publish, **options))
+        return stream_of(lambda on_event: self.run(task, on_event=on_event, **options))
 
     async def resume(
-        self, id: str, message: str | None = None, *, deps: Any = None, on_event: Publish | None = None
+        self,
+        id: str,
+        message: str | None = None,
+        *,
+        loosen: bool = False,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
-        """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message."""
-        record = await read_run((await self.driver.connect()).client, id, whole=False)
-        start_of(record)
-        if record.running and message is not None:
-            await self.get(id).send(message)
-        if record.stop_reason != "end_turn" or message is not None:
-            await self.driver.resume(
-                record, message if message is None else checked_text(message, "message"), on_event, deps
-            )
-        return await self.get(id).status()
+        """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message.
+
+        The run keeps an effect or an approval that is stricter than this agent's, unless `loosen` is set.
+        """
+        return self._typed(await self._runs.resume(id, message, loosen=loosen, deps=deps, on_event=on_event))
 
     async def fork(
         self,
@@ -138,18 +140,15 @@ class Agent(Generic[Output]):
         at: int,
         new_id: str | None = None,
         repeat_writes: bool = False,
+        loosen: bool = False,
         deps: Any = None,
-        on_event: Publish | None = None,
+        on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
         """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
-        record = await read_run((await self.driver.connect()).client, id)
-        start, run = fork_start(record, at, self.name), checked_id(new_id, self.name)
-        if (writes := writes_from(record, at)) and not repeat_writes:
-            raise TimewardError(
-                f"{id} made writes that a fork may repeat: {', '.join(writes)}; pass repeat_writes=True to go ahead"
-            )
-        await self.driver.begin(run, start, on_event, deps, record.task)
-        return await self.get(run).status()
+        result = await self._runs.fork(
+            id, at=at, new_id=new_id, repeat_writes=repeat_writes, loosen=loosen, deps=deps, on_event=on_event
+        )
+        return self._typed(result)
 
     async def exec(
         self,
@@ -159,51 +158,60 @@ class Agent(Generic[Output]):
         id: str | None = None,
         context: Any = None,
         deps: Any = None,
-        on_event: Publish | None = None,
+        on_event: OnEvent | None = None,
     ) -> RunResult[str]:
-        """One tool through its approval, budget, retries and fallback, with no model."""
-        definition = self.definition
-        if tool not in definition.tools and server_of(tool) not in definition.file.mcp:
-            raise TimewardError(f'{self.name} has no tool "{tool}" to run; {suggest(tool, definition.tools)}')
-        start, run = (
-            replace(new_start(self.name, context), call=Call("exec", tool, storable(input or {}))),
-            checked_id(id, self.name),
-        )
-        await self.driver.begin(run, start, on_event, deps, tool)
-        return await RunHandle[str](run, self.driver.connect).status()
+        """Run one tool through its approval, budget, retries and fallback, with no model."""
+        call = Call("exec", tool, input or {})
+        return await self._runs.run(self.definition, call, id=id, context=context, deps=deps, on_event=on_event)
+
+    async def runs(self, **filters: Any) -> list[RunSummary]:
+        """This agent's runs. `filters` are those of `Runs.find`, such as `stop_reason` and `since`."""
+        return await self._runs.find(agent=self.name, **filters)
+
+    async def dead_letters(self, **filters: Any) -> list[DeadLetter]:
+        """The open dead letters of this agent and its sub-agents. `filters` are those of `Runs.dead_letters`."""
+        found = await self._runs.dead_letters(**filters)
+        return [dead_letter for dead_letter in found if f"{dead_letter.agent}/".startswith(f"{self.name}/")]
 
     async def redrive(
-        self, entry: str, input: Json | None = None, *, by: str | None = None, deps: Any = None
+        self,
+        entry: str,
+        input: Json | None = None,
+        *,
+        force: bool = False,
+        by: str | None = None,
+        loosen: bool = False,
+        deps: Any = None,
     ) -> DeadLetter:
-        """Run a dead letter's call again, perhaps with corrected input. Its `status` stays "open" if that fails."""
-        async with DeadLetters(await self.driver.connect(), self._driver_of, deps=deps) as letters:
-            return (await letters.redrive(entry, input, by))[0]
+        """Run a dead letter's call again, perhaps with corrected input. Its `status` stays "open" if that fails.
+
+        A write that has been made since, or may have been, is refused unless `force` or `input` is given.
+        """
+        return await self._runs.redrive(entry, input, force=force, by=by, loosen=loosen, deps=deps)
 
     async def discard(self, entry: str, note: str = "", *, by: str | None = None) -> DeadLetter:
         """Close a dead letter without running its call. The model reads the note."""
-        async with DeadLetters(await self.driver.connect(), self._driver_of) as letters:
-            return await letters.discard(entry, note, by)
+        return await self._runs.discard(entry, note, by=by)
 
-    def worker(self, *, deps: Any = None) -> AbstractAsyncContextManager[None]:
-        """Serve this agent's runs on the caller's event loop. On leaving, running calls finish first."""
-        return self.driver.standing(deps)
+    @asynccontextmanager
+    async def worker(self, *, deps: Any = None) -> AsyncGenerator[None]:
+        """Serve this agent's runs on the caller's event loop. On leaving, running calls finish first.
+
+        If the worker meets a fatal error, the block raises `TimewardError`.
+        """
+        async with self.hosting.standing(deps) as polling, alongside(polling.until_failed()):
+            yield
 
     async def start(self, task: str, *, id: str | None = None, context: Any = None) -> RunHandle[Output]:
         """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
-        start = new_start(self.name, context, task)
-        run = checked_id(id, self.name)
-        connection = await self.driver.connect()
-        await start_run(connection.client, run, start)
-        if not self.driver.standing_runtime() and not await connection.has_worker(agent_queue(self.name)):
-            logger.warning('no worker is listening for "%s"; the run begins once one serves it', self.name)
-        return self.get(run)
+        return self.get(await self._runs.start(self.definition, task, id=id, context=context))
 
     def get(self, id: str) -> RunHandle[Output]:
-        return RunHandle(id, self.driver.connect, self._parse if self._adapter else None)
+        """The handle of a run."""
+        return RunHandle(id, self._runs, self._parse if self._adapter else None)
 
-    def _driver_of(self, record: Record) -> Driver:
-        self.driver.must_own(record)
-        return self.driver
+    def _typed(self, result: RunResult[Any]) -> RunResult[Output]:
+        return typed(result, self._parse if self._adapter else None)
 
     def _parse(self, value: object) -> Output:
         assert self._adapter
@@ -220,7 +228,7 @@ class Agent(Generic[Output]):
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """On a thread of its own, since a notebook's already has a loop. An interrupt cancels the work and waits for it."""
+    """Run a coroutine on a thread of its own, since a notebook's has a loop. An interrupt cancels it, and waits."""
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ThreadPoolExecutor(1) as thread:
         loop = runner.get_loop()
         task = loop.create_task(work)

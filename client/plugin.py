@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import WorkerConfig
 
 from .agent import Agent
+from .hosting import Hosting
 
 
 class AgentPlugin(SimplePlugin):
@@ -20,16 +20,17 @@ class AgentPlugin(SimplePlugin):
 
     def __init__(self, *agents: Agent[Any], deps: Any = None) -> None:
         super().__init__("timeward", run_context=self._serve)  # pyright: ignore[reportUnknownMemberType]
-        self._drivers, self._deps = [agent.driver for agent in agents], deps
+        self._agents: list[Agent[Any]] = list(agents)
+        self._deps = deps
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         client = config.get("client")  # pyright: ignore[reportUnknownMemberType]
-        self._drivers = [replace(driver, client=client, _connection=None, _lent={}) for driver in self._drivers]
+        self._agents = [agent.hosted(Hosting(agent.definition, client=client)) for agent in self._agents]
         return super().configure_worker(config)
 
     @asynccontextmanager
     async def _serve(self) -> AsyncGenerator[None]:
         async with AsyncExitStack() as stack:
-            for driver in self._drivers:
-                await stack.enter_async_context(driver.standing(self._deps))
+            for agent in self._agents:
+                await stack.enter_async_context(agent.worker(deps=self._deps))
             yield

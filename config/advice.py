@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from ..core.budget import resolve_budget
 from ..core.duration import format_duration
 from ..core.manifest import ToolSpec, server_of
-from ..core.mask import is_secret_name
 from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
+from ..core.secrets import is_withheld
 from .definition import Definition
 from .policies import is_predicate
 
@@ -27,7 +27,9 @@ def budgets(definition: Definition) -> dict[str, Json]:
     """Each tool's budget while time is plentiful."""
     found: dict[str, Json] = {}
     for name, tool in {**definition.tools, **definition.budget_only}.items():
-        spec, policy, budget = tool.spec, tool.spec.policy, resolve_budget(tool.spec.policy.limits)
+        spec = tool.spec
+        policy = spec.policy
+        budget = resolve_budget(policy.limits)
         if not is_predicate(name):
             found[name] = {
                 "soft_ms": budget.soft_ms,
@@ -37,7 +39,7 @@ def budgets(definition: Definition) -> dict[str, Json]:
                 "effect": policy.effect,
                 "class": policy.class_name,
                 "retried": retried(policy),
-                "approval": spec.gate and (spec.gate.tool if spec.gate.by == "tool" else spec.gate.by),
+                "approval": next((gate.tool if gate.by == "tool" else gate.by for gate in spec.gates), None),
                 "reset": spec.reset,
                 "fallback": spec.fallback,
             }
@@ -47,7 +49,7 @@ def budgets(definition: Definition) -> dict[str, Json]:
 def withheld(definition: Definition) -> list[str]:
     """The variables of this environment that commands do not inherit."""
     declared = definition.secret_names
-    return sorted(name for name in os.environ if is_secret_name(name) or name in declared)
+    return sorted(name for name, value in os.environ.items() if is_withheld(name, value) or name in declared)
 
 
 def warnings(definition: Definition) -> Iterator[str]:
@@ -63,12 +65,14 @@ def warnings(definition: Definition) -> Iterator[str]:
 
 
 def _about(tool: ToolSpec, definition: Definition) -> Iterator[str]:
-    manifest, limits = definition.manifest, tool.policy.limits
+    manifest = definition.manifest
+    limits = tool.policy.limits
     budget = resolve_budget(limits)
     for key, limit in (("step_timeout_ms", manifest.step_timeout_ms), ("task_timeout_ms", manifest.task_timeout_ms)):
         if limit and limit < limits.hard_ms and tool.kind != "agent":
             effect = "every call is denied" if tool.policy.effect == "destructive" else "it is cut and not retried"
-            hard, within = format_duration(limits.hard_ms), format_duration(limit)
+            hard = format_duration(limits.hard_ms)
+            within = format_duration(limit)
             yield f"its {hard} cannot be reached within {key} ({within}), so {effect}"
             break
     if budget.soft_ms < limits.soft_ms:

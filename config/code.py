@@ -32,12 +32,16 @@ class Code:
             self.add(tool)
 
     def add(self, tool: ToolLike, *, name: str | None = None, hidden: bool = False) -> str:
+        """Add a tool, and those that it names. Returns its name."""
         if isinstance(tool, Builtin):
-            own_name, keys = tool.name, {"builtin": tool.name, **tool.keys}
+            own_name = tool.name
+            keys = {"builtin": tool.name, **tool.keys}
         elif isinstance(tool, SubAgent):
-            own_name, keys = tool.definition.name, dict(tool.keys)
+            own_name = tool.definition.name
+            keys = dict(tool.keys)
         elif callable(tool):
-            own_name, keys = getattr(tool, "__name__", type(tool).__name__), keys_of(tool)
+            own_name = getattr(tool, "__name__", type(tool).__name__)
+            keys = keys_of(tool)
         else:
             raise TimewardError(f"{tool!r:.60} is not a tool; pass a function, a built-in tool or agent.as_tool()")
         own_name = str(keys.pop("name", own_name))

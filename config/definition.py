@@ -1,10 +1,14 @@
 """An agent as its worker knows it: the manifest, and what each tool executes."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+from ..core import wire
 from ..core.classify import Rule
+from ..core.digest import digest
 from ..core.manifest import Manifest, ToolSpec
 from ..core.outcome import Json
 from .functions import Function
@@ -13,6 +17,8 @@ from .schema import AgentFile, ToolSection
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool with what it executes."""
+
     spec: ToolSpec
     section: ToolSection
     folder: Path
@@ -24,16 +30,20 @@ class Tool:
     """The `max_concurrent` limits that it counts towards, by the tool or class that sets each."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Definition:
+    """An agent, loaded and checked."""
+
     manifest: Manifest
     file: AgentFile
     tools: dict[str, Tool]
     folder: Path
     workspace: Path
     path: Path | None = None
+    changed_at: int = 0
+    """When the newest of its files was written, in milliseconds."""
     agents: dict[str, "Definition"] = field(default_factory=dict[str, "Definition"])
-    """Sub-agents, by tool name."""
+    """Sub-agents, by tool name. Tools that name the same file share one."""
     budget_only: dict[str, Tool] = field(default_factory=dict[str, Tool])
     """Entries that give a budget but nothing to execute."""
     client_options: Json = field(default_factory=Json)
@@ -45,16 +55,18 @@ class Definition:
     def name(self) -> str:
         return self.manifest.name
 
-    @property
+    @cached_property
     def family(self) -> list["Definition"]:
-        return [self, *(member for agent in self.agents.values() for member in agent.family)]
+        """This agent and all its sub-agents, each once."""
+        members = {id(member): member for agent in self.agents.values() for member in agent.family}
+        return [self, *members.values()]
 
-    def moved(self, workspace: Path) -> "Definition":
-        """The same agent in another workspace, with the sub-agents that share it."""
-        agents = {name: a.moved(workspace) if a.workspace == self.workspace else a for name, a in self.agents.items()}
-        return replace(self, workspace=workspace, agents=agents)
+    @cached_property
+    def depth(self) -> int:
+        """How many levels of sub-agents are below it."""
+        return max((1 + agent.depth for agent in self.agents.values()), default=0)
 
-    @property
+    @cached_property
     def uses_local_files(self) -> bool:
         if self.file.agent.local_files is not None:
             return self.file.agent.local_files
@@ -68,3 +80,39 @@ class Definition:
     def secret_names(self) -> set[str]:
         sections = [s for agent in self.family for s in (*agent.file.tools.values(), *agent.file.mcp.values())]
         return {name for section in sections for name in section.secrets}
+
+    @cached_property
+    def revision(self) -> str:
+        """A digest of all that a run records of these tools. It is the same on every host."""
+        manifest = self.manifest
+        specs = [*manifest.tools.values(), *(tool.spec for tool in self.budget_only.values())]
+        # The tools of MCP servers are not known yet, so all that shapes them counts.
+        shaping = self.file.model_dump(include={"mcp", "defaults", "classes", "failures"}) if self.file.mcp else {}
+        return digest(
+            [wire.dump(spec).decode() for spec in specs],
+            json.dumps(shaping, default=lambda _: "a predicate"),
+            [manifest.on_approval, manifest.on_dead_letter, self.uses_local_files],
+            {name: agent.revision for name, agent in self.agents.items()},
+            length=16,
+        )
+
+    def transformed(self, change: Callable[["Definition"], "Definition"]) -> "Definition":
+        """This agent with one change made to it and to each of its sub-agents."""
+        done: dict[int, Definition] = {}
+
+        def visit(agent: Definition) -> Definition:
+            if id(agent) not in done:
+                done[id(agent)] = change(
+                    replace(agent, agents={name: visit(one) for name, one in agent.agents.items()})
+                )
+            return done[id(agent)]
+
+        return visit(self)
+
+    def moved(self, workspace: Path) -> "Definition":
+        """The same agent in another workspace, with the sub-agents that share it."""
+        if workspace == self.workspace:
+            return self
+        return self.transformed(
+            lambda one: replace(one, workspace=workspace) if one.workspace == self.workspace else one
+        )

@@ -13,15 +13,15 @@ def home() -> Path:
 
 
 def private_folder(root: Path, *parts: str) -> Path:
-    """Only its owner can read it: it holds conversations, saved output and the signing key."""
+    """A folder of timeward's, made so that only its owner can read it.
+
+    One that is already there may be in other use, so it keeps its mode. The files in it are private by their own.
+    """
     folder = root.joinpath(*parts)
     try:
-        for path in dict.fromkeys((root, folder)):
+        for path in (root, folder):
             path.mkdir(0o700, parents=True, exist_ok=True)
-            if path.stat().st_mode & 0o077:
-                path.chmod(0o700)
     except OSError as error:
-        raise TimewardError(
-            f"cannot use {folder}: {error.strerror}; set TIMEWARD_HOME to a folder of your own"
-        ) from None
+        remedy = "set TIMEWARD_HOME to a folder of your own"
+        raise TimewardError(f"cannot use {folder}: {error.strerror}; {remedy}") from None
     return folder

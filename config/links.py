@@ -9,7 +9,7 @@ from .tools import MisconfiguredError
 
 
 def check_links(manifest: Manifest, servers: Collection[str], budget_only: Mapping[str, ToolSpec]) -> None:
-    """Tools of MCP servers are not known before a server has started, so links to them pass."""
+    """Refuse a link to a tool that cannot serve it. Links to MCP tools pass, since those are not known yet."""
     tools = {**budget_only, **manifest.tools}
     for key, target, offered in _links(manifest, tools):
         if server_of(target) in servers and "__" in target:
@@ -29,7 +29,7 @@ def check_links(manifest: Manifest, servers: Collection[str], budget_only: Mappi
 
 
 def _named_by(tool: ToolSpec) -> dict[str, str]:
-    named = {"fallback": tool.fallback, "reset": tool.reset, "approval": tool.gate and tool.gate.tool}
+    named = {"fallback": tool.fallback, "reset": tool.reset, "approval": tool.gates[0].tool if tool.gates else None}
     return {key: target for key, target in named.items() if target}
 
 
@@ -44,7 +44,7 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
         yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
     if manifest.on_approval:
         yield ("agent", "on_approval"), manifest.on_approval, list(APPROVAL_FACTS)
-        if (notice := tools.get(manifest.on_approval)) and notice.gate:
+        if (notice := tools.get(manifest.on_approval)) and notice.gates:
             raise MisconfiguredError(
                 ("agent", "on_approval"), "this tool needs an approval itself; set its approval to none"
             )

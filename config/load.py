@@ -1,15 +1,17 @@
 """Building an agent's `Definition`, and refusing one that is wrong before anything starts."""
 
+import inspect
 import json
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..core.errors import TimewardError
-from ..core.manifest import Manifest
+from ..core.manifest import TOOL_NAME, Manifest
 from ..core.outcome import Json
 from ..core.usage import Allowance
 from .builtins import Builtin
@@ -22,36 +24,47 @@ from .policies import policy_of, predicate_name, settings_of
 from .prices import has_price
 from .schema import AgentFile, ToolSection
 from .source import Source, blame
-from .tools import TOOL_NAME, MisconfiguredError, budgeted_tool, build_tool, check_schema, class_of, kind_of, under
+from .tools import MisconfiguredError, budgeted_tool, build_tool, check_schema, class_of, kind_of, under
 
 MAX_AGENT_DEPTH = 4
 _ANSWER_AS_JSON = "When you are done, answer with JSON alone, which must be valid against this schema:"
 
 
-def load_file(path: Path, workspace: Path | None = None, chain: Sequence[Path] = ()) -> Definition:
-    """`workspace` is where tools work unless the file says otherwise."""
-    return _define(
-        layers_of(read_file(path)), Code(), path.resolve(), workspace or Path.cwd(), [*chain, path.resolve()]
-    )
+@dataclass(frozen=True)
+class _Loading:
+    """Where one agent stands while its family is loaded."""
+
+    path: Path | None
+    workspace: Path
+    """Where its tools work, unless its file says otherwise."""
+    above: tuple[Path, ...] = ()
+    """The files of the agents that lead to it."""
+    loaded: dict[tuple[Path, Path], Definition] = field(default_factory=dict[tuple[Path, Path], Definition])
+    """The sub-agents of the whole family, by file and workspace."""
 
 
-def load_code(document: Json, code: Code, path: Path | None = None, workspace: Path | None = None) -> Definition:
-    """An agent made in Python, over a file if there is one. That file's word on a tool beats the decorator's."""
+def load_file(path: Path, workspace: Path | None = None) -> Definition:
+    """Load an agent file. `workspace` is where its tools work, unless the file says otherwise."""
+    return _define(layers_of(read_file(path)), Code(), _Loading(path.resolve(), workspace or Path.cwd()))
+
+
+def load_code(document: Json, code: Code, path: Path | None = None) -> Definition:
+    """Load an agent made in Python, over a file if there is one. That file's word on a tool beats the decorator's."""
     here = Path.cwd()
     more = document.get("extends", [])
-    extends = [*([more] if isinstance(more, str) else map(str, more)), *([str(path.resolve())] if path else [])]
+    extends = [more] if isinstance(more, str) else list(map(str, more))
     if path:
         read_file(path)
+        extends.append(str(path.resolve()))
     *earlier, last = layers_of(Source("Agent()", here, {**document, "extends": extends}))
     shipped, decorators = layers_of(Source("@tool", here, {"tools": code.entries}))
-    layers = [shipped, decorators, *earlier[1:], last]
-    return _define(layers, code, path and path.resolve(), workspace or here, [path.resolve()] if path else [])
+    return _define([shipped, decorators, *earlier[1:], last], code, _Loading(path and path.resolve(), here))
 
 
-def _define(layers: list[Source], code: Code, path: Path | None, workspace: Path, chain: list[Path]) -> Definition:
+def _define(layers: list[Source], code: Code, loading: _Loading) -> Definition:
     try:
         layers.insert(1, _imported(layers, code))
-        return _assemble(layers, merge(layers), code, path, workspace, chain)
+        return _assemble(layers, code, loading)
     except MisconfiguredError as error:
         raise blame(layers, error.key, str(error)) from None
 
@@ -71,9 +84,10 @@ def _imported(layers: list[Source], code: Code) -> Source:
     return layers_of(Source("@tool", layers[-1].folder, {"tools": code.entries}))[-1]
 
 
-def _assemble(
-    layers: list[Source], file: AgentFile, code: Code, path: Path | None, workspace: Path, chain: list[Path]
-) -> Definition:
+def _assemble(layers: list[Source], code: Code, loading: _Loading) -> Definition:
+    file = merge(layers)
+    path = loading.path
+    workspace = loading.workspace
     if file.agent.workspace:
         workspace = (folder_of(layers, "agent", "workspace") / Path(file.agent.workspace).expanduser()).resolve()
     if not workspace.is_dir():
@@ -85,30 +99,51 @@ def _assemble(
         with under("tools", name):
             if not TOOL_NAME.fullmatch(name):
                 raise ValueError("model APIs refuse this name; use up to 64 letters, digits, _ and -")
-            kind, given = kind_of(section), code.objects.get(name)
+            kind = kind_of(section)
+            given = code.objects.get(name)
             folder = folder_of(layers, "tools", name, kind or "class")
             if isinstance(given, SubAgent):
                 own = given.definition
-                kind, agents[name] = "agent", own if own.file.agent.workspace else own.moved(workspace)
+                kind = "agent"
+                agents[name] = own if own.file.agent.workspace else own.moved(workspace)
             elif section.agent:
                 with under("agent"):
-                    agents[name] = _sub_agent(folder / section.agent, workspace, chain)
+                    agents[name] = _sub_agent(folder / section.agent, workspace, loading)
             function = None if isinstance(given, Builtin | SubAgent) else given
             if kind := "python" if function else kind:
-                tools[name] = build_tool(file, name, kind, section, folder, function)
+                tools[name] = build_tool(file, name, kind, section, folder, function=function)
                 tools.update(_predicate(file, tools[name]))
             else:
                 budget_only[name] = budgeted_tool(file, name, "command", section, folder)
     _check_servers(file)
     manifest = _manifest(file, tools, path.stem if path else "agent")
     check_links(manifest, file.mcp, {name: tool.spec for name, tool in budget_only.items()})
-    folder = path.parent if path else layers[-1].folder
-    definition = Definition(manifest, file, tools, folder, workspace, path, agents, budget_only)
+    definition = Definition(
+        manifest=manifest,
+        file=file,
+        tools=tools,
+        folder=path.parent if path else layers[-1].folder,
+        workspace=workspace,
+        path=path,
+        changed_at=_changed_at(layers, tools.values(), agents.values()),
+        agents=agents,
+        budget_only=budget_only,
+    )
     _check_family(definition)
     return definition
 
 
-def _sub_agent(path: Path, workspace: Path, chain: list[Path]) -> Definition:
+def _changed_at(layers: list[Source], tools: Iterable[Tool], agents: Iterable[Definition]) -> int:
+    """When the newest file of the agent's own was written. The first layer is timeward's."""
+    times = [*(layer.changed_at for layer in layers[1:]), *(agent.changed_at for agent in agents)]
+    for function in filter(None, (tool.function for tool in tools)):
+        with suppress(TypeError, OSError):
+            times.append(os.stat(inspect.getfile(function)).st_mtime_ns // 1_000_000)
+    return max(times)
+
+
+def _sub_agent(path: Path, workspace: Path, caller: _Loading) -> Definition:
+    chain = (*caller.above, caller.path) if caller.path else caller.above
     if path.resolve() in chain:
         cycle = " -> ".join(link.name for link in (*chain, path))
         raise ValueError(f"a cycle, so the depth has no limit: {cycle}; remove one of these links")
@@ -116,11 +151,15 @@ def _sub_agent(path: Path, workspace: Path, chain: list[Path]) -> Definition:
         raise ValueError(f"sub-agents pass the depth limit of {MAX_AGENT_DEPTH}; flatten them")
     if not path.is_file():
         raise ValueError(f"no file {path.name}; paths are relative to this file")
-    return load_file(Path(os.path.relpath(path)), workspace, chain)
+    key = (path.resolve(), workspace)
+    if key not in caller.loaded:
+        layers = layers_of(read_file(Path(os.path.relpath(path))))
+        caller.loaded[key] = _define(layers, Code(), _Loading(path.resolve(), workspace, chain, caller.loaded))
+    return caller.loaded[key]
 
 
 def _predicate(file: AgentFile, tool: Tool) -> dict[str, Tool]:
-    """A predicate is the user's code, so it runs as a tool does, under a deadline."""
+    """The hidden tool for a tool's approval predicate, if it has one. It is the user's code, so it needs a deadline."""
     predicate = settings_of(file, tool.spec.policy.class_name, tool.section).get("approval")
     if not callable(predicate):
         return {}
@@ -131,7 +170,7 @@ def _predicate(file: AgentFile, tool: Tool) -> dict[str, Tool]:
         "isolation": "inline" if tool.inline else "process",
     }
     name = predicate_name(tool.spec.name)
-    return {name: build_tool(file, name, "python", ToolSection.model_validate(keys), tool.folder, predicate)}
+    return {name: build_tool(file, name, "python", ToolSection.model_validate(keys), tool.folder, function=predicate)}
 
 
 def _check_servers(file: AgentFile) -> None:
@@ -147,7 +186,8 @@ def _check_servers(file: AgentFile) -> None:
 
 
 def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Manifest:
-    agent, system = file.agent, file.agent.system
+    agent = file.agent
+    system = agent.system
     if agent.output_schema is not None:
         with under("agent", "output_schema"):
             check_schema(agent.output_schema)
@@ -174,10 +214,7 @@ def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Man
 
 
 def _check_family(definition: Definition) -> None:
-    def depth(agent: Definition) -> int:
-        return max((1 + depth(child) for child in agent.agents.values()), default=0)
-
-    if depth(definition) > MAX_AGENT_DEPTH:
+    if definition.depth > MAX_AGENT_DEPTH:
         raise TimewardError(f"{definition.name}: sub-agents pass the depth limit of {MAX_AGENT_DEPTH}; flatten them")
     if definition.file.agent.max_cost_usd is None:
         return

@@ -23,7 +23,12 @@ def policy_of(settings: Json, class_name: str) -> Policy:
     hard = settings.get(HARD) or hard_after(settings[SOFT], grace)
     soft = settings.get(SOFT) or hard - capped_grace(grace, hard)
     limits = Limits(
-        soft, grace, hard, settings["max_retries"], settings["heartbeat_timeout_ms"], settings.get("stall_timeout_ms")
+        soft_ms=soft,
+        grace_ms=grace,
+        hard_ms=hard,
+        max_retries=settings["max_retries"],
+        heartbeat_ms=settings["heartbeat_timeout_ms"],
+        stall_ms=settings.get("stall_timeout_ms"),
     )
     failures = {
         failure: replace(
@@ -35,7 +40,7 @@ def policy_of(settings: Json, class_name: str) -> Policy:
 
 
 def predicate_name(tool: str) -> str:
-    """No tool of a user's can have this name."""
+    """The name of the hidden tool that runs a tool's approval predicate. No tool of a user's can have it."""
     return f"{tool}.approval"
 
 
@@ -43,12 +48,12 @@ def is_predicate(name: str) -> bool:
     return name.endswith(predicate_name(""))
 
 
-def gate_of(settings: Json, tool: str) -> Gate | None:
+def gates_of(settings: Json, tool: str) -> tuple[Gate, ...]:
     approval = settings.get("approval") or ("human" if settings["effect"] == "destructive" else "none")
     if approval == "none":
-        return None
+        return ()
     if approval == "human":
         gate = Gate("human")
     else:
         gate = Gate("predicate", predicate_name(tool)) if callable(approval) else Gate("tool", approval["tool"])
-    return replace(gate, timeout_ms=settings.get("approval_timeout_ms", gate.timeout_ms))
+    return (replace(gate, timeout_ms=settings.get("approval_timeout_ms", gate.timeout_ms)),)

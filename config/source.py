@@ -1,7 +1,8 @@
 """Reading one YAML file into plain data, and saying where in it a key stands."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,17 @@ class Source:
     folder: Path
     data: Any
     root: yaml.Node | None = None
+    changed_at: int = 0
+    """When its file was written, in milliseconds."""
 
     def find(self, key: Key) -> tuple[int, int]:
         """How many parts of the key this layer has, and the line of the last of them."""
-        node, line = self.root, 1
+        node = self.root
+        line = 1
         for depth, part in enumerate(key):
             if isinstance(node, yaml.MappingNode) and (pairs := [p for p in node.value if p[0].value == part]):
-                line, node = pairs[-1][0].start_mark.line + 1, pairs[-1][1]
+                name, node = pairs[-1]
+                line = name.start_mark.line + 1
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
                 line = node.start_mark.line + 1
@@ -81,20 +86,21 @@ def _keep_as_text(node: yaml.Node, of_mapping: bool) -> None:
 
 
 def read_source(path: Path) -> Source:
-    """Raises `OSError` for a file that cannot be read, so that the caller can say who asked for it."""
+    """Read one file. Raises `OSError` if it cannot be read, so that the caller can say who asked for it."""
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
+        changed_at = os.fstat(file.fileno()).st_mtime_ns // 1_000_000
     if len(content) > MAX_BYTES:
         raise TimewardError(f"{path}: the file is over 1 MB; split it with `extends`, or move data out of it")
     try:
         _check_size(path, content)
         loader = _Loader(content)
         root = loader.get_single_node()
-        source = Source(str(path), path.resolve().parent, None, root)
+        source = Source(str(path), path.resolve().parent, None, root, changed_at)
         if root is None:
             return source
         _check_keys(source, root, ())
-        return Source(source.label, source.folder, loader.construct_document(root), root)  # pyright: ignore[reportUnknownMemberType]
+        return replace(source, data=loader.construct_document(root))  # pyright: ignore[reportUnknownMemberType]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "indent with spaces, and quote a value that holds {, [, # or a colon"
@@ -104,10 +110,11 @@ def read_source(path: Path) -> Source:
 
 
 def _check_size(path: Path, content: bytes) -> None:
-    """Works on the event stream, so that nothing is expanded or recursed into before it is known to be small."""
+    """Refuse a file that is too large or deep. It reads the event stream, so that nothing is expanded before that."""
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
-    total, parser = 0, _Loader(content)
+    total = 0
+    parser = _Loader(content)
     event: Any
     while event := parser.get_event():  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
         if isinstance(event, yaml.AliasEvent):

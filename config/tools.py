@@ -1,27 +1,25 @@
 """From one entry under `tools` to a `Tool`."""
 
-import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.classify import Rule
 from ..core.errors import suggest
-from ..core.manifest import Kind, ToolSpec, server_of
+from ..core.manifest import TOOL_NAME, Kind, ToolSpec, server_of
 from ..core.outcome import Json
 from ..core.template import check_argv, check_url
-from ..core.typed import checker
+from ..core.typed import problems_of, validator_of
 from .builtins import BUILTINS
 from .definition import Tool
 from .functions import Function
 from .layers import IMPLEMENTATIONS
-from .policies import gate_of, policy_of, settings_of
+from .policies import gates_of, policy_of, settings_of
 from .schema import AgentFile, BudgetSection, McpSection, ToolSection
 from .signature import Signature
 from .source import Key
 
-TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _TASK: dict[str, Json | None] = {"task": {"type": "string", "description": "All that the agent needs to know."}}
 
 
@@ -35,6 +33,7 @@ class MisconfiguredError(Exception):
 
 @contextmanager
 def under(*key: str) -> Generator[None]:
+    """Place the errors that a block raises under this key of the file."""
     try:
         yield
     except MisconfiguredError as error:
@@ -63,20 +62,18 @@ def budgeted_tool(
     kind: Kind,
     section: ToolSection,
     folder: Path,
+    *,
     default_class: str = "defaults",
-    *beneath: BudgetSection,
+    beneath: Sequence[BudgetSection] = (),
 ) -> Tool:
     """All of a tool that does not depend on what it executes. `beneath` stands between its class and its own keys."""
     class_name = class_of(file, section, default_class)
     settings = settings_of(file, class_name, *beneath, section)
-    shared = settings_of(file, class_name).get("max_concurrent")
-    slots = (
-        {f"tool {name}": section.max_concurrent}
-        if section.max_concurrent
-        else {f"class {class_name}": shared}
-        if shared
-        else {}
-    )
+    slots: dict[str, int] = {}
+    if section.max_concurrent:
+        slots[f"tool {name}"] = section.max_concurrent
+    elif of_class := settings_of(file, class_name).get("max_concurrent"):
+        slots[f"class {class_name}"] = of_class
     spec = ToolSpec(
         name,
         policy_of(settings, class_name),
@@ -85,7 +82,7 @@ def budgeted_tool(
         hidden=section.hidden,
         fallback=section.fallback,
         reset=section.reset,
-        gate=gate_of(settings, name),
+        gates=gates_of(settings, name),
         queues=bool(slots),
     )
     rules = tuple(Rule(r.failure, r.output, tuple(r.exit_code), tuple(r.status), r.exception) for r in section.classify)
@@ -94,22 +91,26 @@ def budgeted_tool(
 
 def mcp_tool(file: AgentFile, name: str, folder: Path, *, reads: bool = False) -> Tool:
     """All of a server's tool but what the server says of it."""
-    server_name, own = server_of(name), file.tools.get(name) or ToolSection.model_validate({})
+    server_name = server_of(name)
+    own = file.tools.get(name) or ToolSection.model_validate({})
     server = file.mcp[server_name]
     # An entry that names a class of its own wants that class's budget, not the server's.
-    beneath = [*([] if own.class_name else [server]), *([BudgetSection(effect="read")] if reads else [])]
-    tool = budgeted_tool(file, name, "mcp", own, folder, server.class_name or "defaults", *beneath)
+    beneath: list[BudgetSection] = [] if own.class_name else [server]
+    if reads:
+        beneath.append(BudgetSection(effect="read"))
+    tool = budgeted_tool(file, name, "mcp", own, folder, default_class=server.class_name or "defaults", beneath=beneath)
     slots = tool.slots | ({f"server {server_name}": server.max_concurrent} if server.max_concurrent else {})
     spec = replace(tool.spec, queues=bool(slots), schema={"type": "object", "properties": {}})
     return replace(tool, spec=spec, slots=slots)
 
 
 def build_tool(
-    file: AgentFile, name: str, kind: Kind, section: ToolSection, folder: Path, function: Function | None
+    file: AgentFile, name: str, kind: Kind, section: ToolSection, folder: Path, *, function: Function | None
 ) -> Tool:
+    """A tool of any kind but MCP, with its description and schema."""
     builtin = BUILTINS[section.builtin] if section.builtin else None
     default_class = builtin.keys.get("class", "defaults") if builtin else "sub_agent" if kind == "agent" else "defaults"
-    tool = budgeted_tool(file, name, kind, section, folder, default_class)
+    tool = budgeted_tool(file, name, kind, section, folder, default_class=default_class)
     if section.parameters and kind not in ("command", "http"):
         raise MisconfiguredError(("parameters",), f"a {kind} tool has parameters of its own; remove these")
     if section.isolation == "inline" and kind != "python":
@@ -128,18 +129,16 @@ def build_tool(
         )
         return replace(tool, spec=spec, function=function)
     if builtin:
-        limit = section.max_timeout_ms if builtin.name == "bash" else None
-        schema = _object_schema({**builtin.parameters})
-        return replace(
-            tool,
-            spec=replace(
-                tool.spec, description=section.description or builtin.description, schema=schema, max_timeout_ms=limit
-            ),
+        spec = replace(
+            tool.spec,
+            description=section.description or builtin.description,
+            schema=_object_schema({**builtin.parameters}),
+            max_timeout_ms=section.max_timeout_ms if builtin.name == "bash" else None,
         )
+        return replace(tool, spec=spec)
     _check_templates(section)
-    return replace(
-        tool, spec=replace(tool.spec, schema=_object_schema(_TASK if kind == "agent" else section.parameters))
-    )
+    schema = _object_schema(_TASK if kind == "agent" else section.parameters)
+    return replace(tool, spec=replace(tool.spec, schema=schema))
 
 
 def _check_templates(section: ToolSection) -> None:
@@ -170,12 +169,12 @@ def check_schema(schema: Json) -> None:
 
 
 def _check_examples(schema: Json) -> None:
-    """YAML reads a bare `yes` or `1.10` as something other than text."""
+    """Refuse a default or enum of the wrong type. YAML reads a bare `yes` or `1.10` as something other than text."""
     if "type" not in schema:
         return
-    check = checker({"type": schema["type"]})
+    validator = validator_of({"type": schema["type"]})
     for value in (schema.get("default"), *schema.get("enum", ())):
-        if value is not None and (problem := check(value)):
+        if value is not None and (problem := problems_of(validator, value)):
             raise ValueError(f"in its default or enum, {problem}; put quotes around text, or change the type")
 
 

@@ -23,6 +23,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class TimeLeft:
+    """What is left of the task's time, and of the step's."""
+
     task_ms: int
     step_ms: int
 
@@ -58,9 +60,12 @@ def hard_after(soft_ms: int, grace_ms: int) -> int:
 
 
 def resolve_budget(limits: Limits, left: TimeLeft | None = None) -> Budget:
-    hard, limited_by = limits.hard_ms, "tool"
+    """Cut a tool's own deadlines to the time that is left."""
+    hard = limits.hard_ms
+    limited_by = "tool"
     if left and (ceiling := max(MIN_HARD_MS, left.ms)) < hard:
-        hard, limited_by = ceiling, "step" if left.step_ms < left.task_ms else "task"
+        hard = ceiling
+        limited_by = "step" if left.step_ms < left.task_ms else "task"
     grace = capped_grace(limits.grace_ms, hard)
     return Budget(max(MIN_SOFT_MS, min(limits.soft_ms, hard - grace)), grace, hard, limited_by)
 

@@ -3,7 +3,7 @@
 import errno
 import re
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from .errors import ToolError, UnavailableError
@@ -15,6 +15,7 @@ _BY_STATUS: dict[int, Failure] = {
     502: "unavailable", 503: "unavailable", 504: "unavailable", 529: "unavailable",
 }  # fmt: skip
 _MAY_HAVE_RUN = (500, 502, 504)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOBUFS, errno.ETOOMANYREFS)
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN, errno.EHOSTDOWN)
 # HTTP clients share these names but no base class, and importing them all is not an option.
 _NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError"}
@@ -36,18 +37,17 @@ class Rule:
     exception: str | None = None
 
     def matches(self, outcome: Outcome) -> bool:
+        """Whether all its conditions hold but `output`, whose pattern is too slow to try here."""
         return (
             (not self.exit_code or outcome.exit_code in self.exit_code)
             and (not self.status or outcome.status in self.status)
             and (not self.exception or self.exception.rpartition(".")[2] in (outcome.exception or "").split())
-            and (not self.output or any(re.search(self.output, text) for text in (outcome.tail, outcome.text)))
         )
 
 
-def by_rules(outcome: Outcome, rules: Sequence[Rule]) -> Outcome:
-    if outcome.failure in (None, "denied", "worker_lost"):
-        return outcome
-    return next((replace(outcome, failure=rule.failure) for rule in rules if rule.matches(outcome)), outcome)
+def is_shortage(error: BaseException) -> bool:
+    """Whether the machine is out of descriptors, processes or memory, which other calls will give back."""
+    return isinstance(error, OSError) and error.errno in _SHORTAGES
 
 
 def by_status(status: int, text: str, retry_after_ms: int | None = None) -> Outcome:
@@ -64,12 +64,12 @@ def retry_after(headers: Mapping[str, str], now: float) -> int | None:
             return round(float(value) * unit)
     try:
         return max(0, round((parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - now) * 1000))
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 
 def by_exception(error: BaseException, message: str) -> Outcome:
-    """`message` is the error's text with secrets masked, which must happen before it is cut."""
+    """The outcome of an exception. `message` is its text with secrets masked, which must happen before it is cut."""
     message = without_frames(message)[:_MESSAGE_CHARS]
     name = type(error).__name__
     outcome = Outcome(f"{name}: {message}" if message else name, "tool_error", exception=" ".join(_names(error)))
@@ -92,7 +92,7 @@ def by_exception(error: BaseException, message: str) -> Outcome:
 
 
 def of_function(outcome: Outcome) -> Outcome:
-    """One request of a function's was refused, but what it did before that only its author can say."""
+    """Make a guessed outage an unknown outcome: only a function's author can say what it did before that request."""
     guessed = outcome.exception and ToolError.__name__ not in outcome.exception.split()
     return replace(outcome, unknown=True) if guessed and outcome.failure in ("unavailable", "rate_limited") else outcome
 

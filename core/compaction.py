@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from .conversation import CHARS_PER_TOKEN, Message, result_text, text_block, tokens, without_thinking
+from .messages import CHARS_PER_TOKEN, Message, result_text, text_block, tokens, without_thinking
 from .outcome import Json
 from .terminal import clip
 
@@ -13,48 +13,50 @@ _ASK = (
     "Answer with the summary alone."
 )
 _SUMMARY_LEAD = "Earlier steps were removed to save space. What happened in them:\n\n"
-_LATER_WORDS_CHARS = 20_000
+_LATER_MESSAGES_CHARS = 20_000
 
 
-def split(context: Sequence[Message], keep_tokens: int) -> int:
+def split(messages: Sequence[Message], keep_tokens: int) -> int:
     """Where the kept turns begin: at a reply, so that no call loses its result. The last reply is always kept."""
-    start, total = len(context), 0
-    for index in range(len(context) - 1, 0, -1):
-        total += tokens(context[index]["content"])
-        if context[index]["role"] == "assistant":
-            if total > keep_tokens and start < len(context):
+    start = len(messages)
+    total = 0
+    for index in range(len(messages) - 1, 0, -1):
+        total += tokens(messages[index]["content"])
+        if messages[index]["role"] == "assistant":
+            if total > keep_tokens and start < len(messages):
                 break
             start = index
     return start
 
 
-def summary_request(context: Sequence[Message], keep_tokens: int, limit_tokens: int) -> Message:
+def summary_request(messages: Sequence[Message], keep_tokens: int, limit_tokens: int) -> Message:
     """The old turns as plain text within a limit, so that the request fits however long the context is."""
-    record = _digest(context[: split(context, keep_tokens)], limit_tokens * CHARS_PER_TOKEN)
+    record = _digest(messages[: split(messages, keep_tokens)], limit_tokens * CHARS_PER_TOKEN)
     return {"role": "user", "content": [text_block(f"<record>\n{record}\n</record>\n\n{_ASK}")]}
 
 
-def compact(context: Sequence[Message], words: Sequence[str], summary: str, keep_tokens: int) -> list[Message]:
-    """`words` are the user's own, and stay verbatim. With no summary, excerpts of the old turns stand in."""
-    start, chars = split(context, keep_tokens), keep_tokens * CHARS_PER_TOKEN
-    summary = clip(summary.strip(), max(chars, 2000)) or _digest(context[:start], chars // 2, skip=words)
-    kept = without_thinking(context[start:])
+def compact(messages: Sequence[Message], user_messages: Sequence[str], summary: str, keep_tokens: int) -> list[Message]:
+    """Replace the old turns with a summary, or with excerpts if there is none. The user's own words stay."""
+    start = split(messages, keep_tokens)
+    chars = keep_tokens * CHARS_PER_TOKEN
+    summary = clip(summary.strip(), max(chars, 2000)) or _digest(messages[:start], chars // 2, skip=user_messages)
+    kept = without_thinking(messages[start:])
     if sum(tokens(message["content"]) for message in kept) > 2 * keep_tokens:
         share = max(200, 2 * chars // sum(len(message["content"]) for message in kept))
-        kept = [Message(role=m["role"], content=[_shrink(b, share, words) for b in m["content"]]) for m in kept]
+        kept = [Message(role=m["role"], content=[_shrink(b, share, user_messages) for b in m["content"]]) for m in kept]
     recent = {block.get("text") for message in kept for block in message["content"]}
-    opening = [text_block(text) for text in words if text not in recent]
+    opening = [text_block(text) for text in user_messages if text not in recent]
     return [{"role": "user", "content": [*opening, text_block(_SUMMARY_LEAD + summary)]}, *kept]
 
 
-def worth_keeping(words: Sequence[str]) -> list[str]:
+def worth_keeping(user_messages: Sequence[str]) -> list[str]:
     """The task and the user's latest message, whatever their length, and as many before it as are short."""
     later: list[str] = []
-    for text in reversed(words[1:]):
-        if later and sum(map(len, later)) + len(text) > _LATER_WORDS_CHARS:
+    for text in reversed(user_messages[1:]):
+        if later and sum(map(len, later)) + len(text) > _LATER_MESSAGES_CHARS:
             break
         later.append(text)
-    return [*words[:1], *reversed(later)]
+    return [*user_messages[:1], *reversed(later)]
 
 
 def _digest(messages: Sequence[Message], chars: int, skip: Sequence[str] = ()) -> str:
@@ -80,11 +82,11 @@ def _line(role: str, block: Json) -> str:
             return ""
 
 
-def _shrink(block: Json, chars: int, words: Sequence[str]) -> Json:
+def _shrink(block: Json, chars: int, user_messages: Sequence[str]) -> Json:
     if block["type"] == "tool_result":
         return {**block, "content": clip(result_text(block), chars)}
     if block["type"] == "tool_use" and len(spelled := json.dumps(block["input"], ensure_ascii=False)) > chars:
         return {**block, "input": {"shortened": clip(spelled, chars)}}
-    if block["type"] == "text" and block["text"] not in words:
+    if block["type"] == "text" and block["text"] not in user_messages:
         return text_block(clip(block["text"], chars))
     return block

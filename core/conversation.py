@@ -1,98 +1,74 @@
-"""Messages in Anthropic's shape, kept in a form that the API accepts."""
+"""The conversation that the model sees, folded from the journal. Workers and readers share this one fold."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+import copy
+from collections.abc import Sequence
 
-from typing_extensions import TypedDict
-
-from .outcome import Json
-
-THINKING = ("thinking", "redacted_thinking")
-IMAGE_TOKENS = 1600
-CHARS_PER_TOKEN = 4
-_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+from .compaction import compact, worth_keeping
+from .journal import Answered, Compacted, Entry, Replied, Retooled, Said, Switched
+from .messages import Message, append, blocks_of, result_block, text_block, tokens, without_thinking
+from .outcome import Json, Outcome
 
 
-class Message(TypedDict):
-    role: str
-    content: list[Json]
+class Conversation:
+    """The messages of the next request to the model."""
 
+    def __init__(self, messages: Sequence[Message] = (), user_messages: Sequence[str] = ()) -> None:
+        self.user_messages = list(user_messages)
+        """The user's own, which outlive every compaction."""
+        self.unreadable: dict[str, str] = {}
+        """Of the last reply: by call ID, why its arguments could not be read."""
+        self._replace(list(messages))
 
-def text_block(text: str) -> Json:
-    return {"type": "text", "text": text}
+    def copy(self) -> "Conversation":
+        other = copy.copy(self)
+        other.messages = list(self.messages)
+        other.call_ids = set(self.call_ids)
+        return other
 
+    def apply(self, entry: Entry, source: Outcome | None) -> Message | None:
+        """Fold one entry in, and return the blocks that it adds."""
+        match entry:
+            case Said():
+                if entry.by_user:
+                    self.user_messages = worth_keeping([*self.user_messages, entry.text])
+                return self._add("user", [text_block(entry.text)])
+            case Replied() if source and source.reply:
+                self.call_ids.update(call.id for call in source.reply.calls)
+                self.unreadable = source.reply.unreadable
+                return self._add("assistant", source.reply.content)
+            # The one call of an `exec` has no model to tell.
+            case Answered() if entry.call in self.call_ids:
+                text = "\n".join(filter(None, (entry.text, source and source.text, entry.remark)))
+                images = source.images if source else ()
+                return self._add("user", [result_block(entry.call, text, entry.is_error, images)])
+            case Compacted():
+                summary = source.reply.text if source and source.reply else ""
+                self._replace(compact(self.messages, self.user_messages, summary, entry.keep_tokens))
+            case Switched() | Retooled(new_prefix=True):
+                self.drop_thinking()
+            case _:
+                pass
+        return None
 
-def result_block(call: str, text: str, is_error: bool, images: Sequence[Json] = ()) -> Json:
-    text = text if text.strip() else "(no output)"
-    content = [text_block(text), *images] if images and not is_error else text
-    return {"type": "tool_result", "tool_use_id": call, "content": content, "is_error": is_error}
+    def drop_thinking(self) -> None:
+        self._replace(without_thinking(self.messages))
 
+    def unsay(self) -> None:
+        """Take back what the user has said since the last reply."""
+        if not self.messages or self.messages[-1]["role"] != "user":
+            return
+        *messages, last = self.messages
+        said = [block["text"] for block in last["content"] if block.get("text") in self.user_messages]
+        self.user_messages = [text for text in self.user_messages if text not in said]
+        append(messages, "user", [block for block in last["content"] if block.get("text") not in said])
+        self._replace(messages)
 
-def result_parts(block: Json) -> list[Json]:
-    content = block["content"]
-    return [text_block(content)] if isinstance(content, str) else content
+    def _add(self, role: str, blocks: list[Json]) -> Message:
+        append(self.messages, role, blocks)
+        self.tokens += tokens(blocks)
+        return {"role": role, "content": blocks}
 
-
-def result_text(block: Json) -> str:
-    return "\n".join(part.get("text", "[image]") for part in result_parts(block))
-
-
-def append(messages: list[Message], role: str, blocks: Sequence[Json]) -> None:
-    """Roles alternate. A message is replaced, never changed, so that caches can go by identity."""
-    if not blocks:
-        return
-    earlier = messages.pop()["content"] if messages and messages[-1]["role"] == role else []
-    messages.append({"role": role, "content": [*earlier, *blocks]})
-
-
-def blocks_of(messages: Sequence[Message], kind: str) -> Iterator[Json]:
-    return (block for message in messages for block in message["content"] if block["type"] == kind)
-
-
-def close_calls(messages: list[Message]) -> None:
-    """Give a result to each call that a terminated run left without one."""
-    last = messages[-2:]
-    answered = {block["tool_use_id"] for block in blocks_of(last[-1:], "tool_result")}
-    text = "The run stopped before this call's result was recorded. It may have had its effect."
-    open_calls = [block["id"] for block in blocks_of(last, "tool_use") if block["id"] not in answered]
-    append(messages, "user", [result_block(call, text, True) for call in open_calls])
-
-
-def without_thinking(messages: Sequence[Message]) -> list[Message]:
-    """Thinking is signed against all that came before it, so it goes when any of that changes."""
-    stripped: list[Message] = []
-    for message in messages:
-        append(stripped, message["role"], [block for block in message["content"] if block["type"] not in THINKING])
-    return stripped
-
-
-def acceptable(content: Sequence[Json], used_ids: Collection[str], step: int) -> list[Json]:
-    """A reply without what the API rejects when it is sent back: blank text, bad call IDs, thinking at the end."""
-    kept: list[Json] = []
-    ids: set[str] = set()
-    for index, block in enumerate(content):
-        if block["type"] == "text" and not block["text"].strip():
-            continue
-        if block["type"] == "tool_use":
-            call = str(block.get("id") or "")
-            if not _CALL_ID.fullmatch(call) or call in ids or call in used_ids:
-                call = f"call_step{step}_{index}"
-            ids.add(call)
-            block = {**block, "id": call, "name": block.get("name") or "unnamed"}
-        kept.append(block)
-    while kept and kept[-1]["type"] in THINKING:
-        kept.pop()
-    return kept
-
-
-def tokens(blocks: Sequence[Json]) -> int:
-    """A rough count, for deciding when and what to compact."""
-    total = 0
-    for block in blocks:
-        if block["type"] == "tool_result":
-            total += tokens(result_parts(block))
-        elif block["type"] == "image":
-            total += max(IMAGE_TOKENS, len(block["source"]["data"]) // 400)
-        else:
-            total += len(block.get("text") or block.get("thinking") or str(block.get("input", ""))) // CHARS_PER_TOKEN
-    return total
+    def _replace(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.tokens = sum(tokens(message["content"]) for message in messages)
+        self.call_ids: set[str] = {block["id"] for block in blocks_of(messages, "tool_use")}

@@ -1,11 +1,12 @@
 """What happens in a run, as it happens."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .journal import Approval, Compacted, Ended, Verdict
-from .protocol import Attempt, Request
+from .attempt import Attempt
+from .journal import Approval, Asked, Attempted, Compacted, Decided, Ended, Notice, Verdict
+from .protocol import Request
 from .receipt import Receipt
 
 
@@ -52,21 +53,26 @@ class Event:
     result: Any = None
 
 
-def events_of(run: str, request: Request) -> Iterator[Event]:
-    """What the input of an activity tells."""
+OnEvent = Callable[[Event], object]
+
+
+def events_of(run_id: str, request: Request) -> Iterator[Event]:
+    """The events in the input of one activity."""
     for entry in request.entries:
         match entry:
-            case Receipt():
-                yield Event("receipt", run, receipt=entry)
-            case Approval():
-                yield Event("approval", run, approval=entry)
-            case Verdict():
-                yield Event("verdict", run, verdict=entry)
+            case Attempted():
+                yield Event("receipt", run_id, receipt=entry.receipt)
+            case Asked():
+                yield Event("approval", run_id, approval=entry.approval)
+            case Decided():
+                yield Event("verdict", run_id, verdict=entry.verdict)
+            case Notice():
+                yield Event("notice", run_id, entry.text)
             case Compacted():
-                yield Event("notice", run, "the context was compacted")
+                yield Event("notice", run_id, "the context was compacted")
             case Ended():
-                yield Event("end", run, ended=entry)
+                yield Event("end", run_id, ended=entry)
             case _:
                 pass
     if isinstance(request.work, Attempt) and not request.work.check_only:
-        yield Event("attempt", run, attempt=request.work)
+        yield Event("attempt", run_id, attempt=request.work)

@@ -13,6 +13,8 @@ PROBE_AFTER_MS = 60_000
 
 @dataclass(frozen=True)
 class Health:
+    """How one tool has fared lately in one run."""
+
     unanswered: int = 0
     """Calls in a row that got no answer."""
     probe_at: int | None = None
@@ -25,21 +27,24 @@ class Health:
     def admits(self, now_ms: int) -> bool:
         return self.probe_at is None or now_ms >= self.probe_at
 
-    def closed(self, now_ms: int) -> "Health":
+    def in_quarantine(self, now_ms: int) -> "Health":
+        """With no call let through for a minute from now."""
         return replace(self, probe_at=now_ms + PROBE_AFTER_MS)
 
-    def reopened(self) -> "Health":
-        """Another tool's write may have mended the cause."""
+    def due_a_probe(self) -> "Health":
+        """With the next call let through, since another tool's write may have mended the cause."""
         return replace(self, probe_at=0) if self.quarantined else self
 
-    def after(self, answered: bool | None, filed: bool, now_ms: int) -> "Health":
+    def after(self, *, answered: bool | None, filed: bool, now_ms: int) -> "Health":
+        """After a call. `answered` is None if the call says nothing of the tool, and `filed` means a dead letter."""
         if answered and not filed:
             return Health()
-        health = replace(self, unanswered=self.unanswered + (answered is False))
-        return health.closed(now_ms) if filed or (self.quarantined and answered is False) else health
+        unanswered = answered is False
+        health = replace(self, unanswered=self.unanswered + 1) if unanswered else self
+        return health.in_quarantine(now_ms) if filed or (self.quarantined and unanswered) else health
 
 
 def confidence(standings: Iterable[Standing]) -> Confidence:
-    """From the last call of each tool."""
+    """A run's confidence, from the last call of each tool."""
     seen = set(standings)
     return "low" if "unanswered" in seen else "medium" if "fallback" in seen else "high"

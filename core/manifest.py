@@ -1,9 +1,11 @@
-"""What a workflow knows of its agent. A run records this once, so editing a file never breaks a replay.
+"""What a workflow knows of its agent. A run records this, so editing a file never breaks a replay.
 
 What a tool executes, and every secret, is left out: that stays on the worker.
 """
 
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,6 +15,7 @@ from .policy import Policy
 from .usage import Allowance
 
 Kind = Literal["command", "python", "http", "builtin", "mcp", "agent"]
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 APPROVAL_FACTS = ("run", "agent", "tool", "input", "message", "call")
 DEAD_LETTER_FACTS = ("run", "agent", "tool", "input", "message", "entry", "failure")
 """What a tool that checks an approval, or tells people, may declare as its parameters."""
@@ -31,9 +34,18 @@ class Gate:
     tool: str = ""
     timeout_ms: int = 86_400_000
 
+    def is_met_by(self, gates: Iterable["Gate"]) -> bool:
+        """Whether a call that has passed those gates has passed this one. A predicate can only ask a person."""
+        return any(
+            (gate.by, gate.tool) == (self.by, self.tool) or (gate.by == "human" and self.by == "predicate")
+            for gate in gates
+        )
+
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as the model and the workflow see it."""
+
     name: str
     policy: Policy
     kind: Kind = "command"
@@ -42,7 +54,8 @@ class ToolSpec:
     hidden: bool = False
     fallback: str | None = None
     reset: str | None = None
-    gate: Gate | None = None
+    gates: tuple[Gate, ...] = ()
+    """A file gives a tool at most one. After a deploy, a run may hold it to an earlier one too."""
     queues: bool = False
     """It has a `max_concurrent`, so an attempt may wait for its turn."""
     takes_context: bool = False
@@ -71,7 +84,9 @@ class ToolSpec:
         }
 
     def limits_for(self, arguments: Json) -> Limits:
-        limits, seconds = self.policy.limits, arguments.get("timeout")
+        """The tool's limits, with the deadline that the model asked for if it may ask."""
+        limits = self.policy.limits
+        seconds = arguments.get("timeout")
         if self.max_timeout_ms is None or not isinstance(seconds, int | float) or seconds <= 0:
             return limits
         soft = round(min(seconds * 1000, self.max_timeout_ms))
@@ -80,6 +95,8 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class Manifest:
+    """An agent's models, tools and limits."""
+
     name: str
     models: tuple[str, ...]
     model_policy: Policy

@@ -41,6 +41,7 @@ class Reply:
 
     @property
     def calls(self) -> list[Call]:
+        """The tool calls that it asks for, in order."""
         return [Call(b["id"], b["name"], b["input"]) for b in self.content if b["type"] == "tool_use"]
 
     @property
@@ -50,6 +51,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one attempt ended."""
+
     text: str = ""
     """What the model is told."""
     failure: Failure | None = None
@@ -61,6 +64,8 @@ class Outcome:
     tail: str = ""
     """The end of its output, for the operator: hosts and stack frames stay."""
     images: tuple[Json, ...] = ()
+    masked: bool = False
+    """A secret was masked in `text`."""
     started_at: int = 0
     duration_ms: int = 0
     queued_ms: int = 0
@@ -74,9 +79,16 @@ class Outcome:
     overflow: bool = False
     """The prompt is too long for the model."""
     usage: Usage | None = None
-    address: str = ""
-    """The activity that this answers, so that a signed outcome cannot be replayed as another's."""
 
     @property
     def ok(self) -> bool:
         return self.failure is None and not self.cancelled
+
+    @property
+    def spent_ms(self) -> int:
+        """What it costs of the task's time. Nothing is free, so that retries without end run out of it."""
+        return max(1, self.duration_ms) + self.queued_ms
+
+
+NOT_BEGUN = Outcome("It was cancelled before it began.", cancelled=True)
+LOST_BEFORE_IT_BEGAN = Outcome("Its worker was lost before it began.", "worker_lost")

@@ -36,10 +36,13 @@ DEFAULT_TREATMENTS: Mapping[Failure, Treatment] = {
     "denied": Treatment(0),
 }
 _NO_FALLBACK = ("tool_error", "invalid_input", "denied", "lock_wait")
+MODEL_PATIENCE = 3
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A tool's deadlines, its effect, and how its failures are treated."""
+
     limits: Limits
     effect: Effect = "write"
     class_name: str = "defaults"
@@ -54,8 +57,10 @@ class Policy:
         return self.failures.get(failure) or DEFAULT_TREATMENTS[failure]
 
     def retries(self, failure: Failure, *, cut: bool = False) -> int:
-        own = self.treatment(failure).max_retries
-        return own if own is not None else 0 if cut else self.limits.max_retries
+        """How often this failure is retried. On a `cut` budget, only a count of the failure's own applies."""
+        if (own := self.treatment(failure).max_retries) is not None:
+            return own
+        return 0 if cut else self.limits.max_retries
 
 
 @dataclass(frozen=True)
@@ -74,12 +79,14 @@ class Situation:
     """One more call without an answer files a dead letter."""
     may_file: bool = True
     may_escalate: bool = True
-    barred: str = ""
+    no_retry: str = ""
     """Why there can be no retry, whatever the policy says."""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What follows an attempt, and why."""
+
     action: Action
     reason: str = ""
     wait_ms: int = 0
@@ -94,6 +101,7 @@ def got_answer(outcome: Outcome) -> bool | None:
 
 
 def decide(outcome: Outcome, policy: Policy, situation: Situation) -> Decision:
+    """What follows an attempt at a tool."""
     if outcome.ok:
         return Decision("done")
     if outcome.unknown and policy.effect == "destructive" and situation.may_escalate:
@@ -114,6 +122,26 @@ def decide(outcome: Outcome, policy: Policy, situation: Situation) -> Decision:
     return decision
 
 
+def decide_for_model(outcome: Outcome, policy: Policy, situation: Situation, *, has_successor: bool) -> Decision:
+    """What follows an attempt at a model. To fall back is to hand over to the next model in the list."""
+    if outcome.overflow:
+        return Decision("report", "the prompt is too long")
+    decision = decide(outcome, policy, replace(situation, may_file=False, may_escalate=False))
+    if not has_successor or not outcome.failure or situation.no_retry or situation.left_ms <= 0:
+        return decision
+    if decision.action == "report":
+        return Decision("fallback", decision.reason, falls_back=True)
+    if out_of_patience(outcome, situation.retried):
+        return Decision("fallback", f"{MODEL_PATIENCE} failures in a row", falls_back=True)
+    return decision
+
+
+def out_of_patience(outcome: Outcome, retried: tuple[Failure, ...]) -> bool:
+    """Whether a model has now failed `MODEL_PATIENCE` times in a row. A lost worker is not its fault."""
+    failures = [failure for failure in (*retried, outcome.failure) if failure != "worker_lost"]
+    return outcome.failure != "worker_lost" and len(failures) % MODEL_PATIENCE == 0
+
+
 def _retry(outcome: Outcome, failure: Failure, policy: Policy, situation: Situation) -> Decision:
     treatment = policy.treatment(failure)
     shared = treatment.max_retries is None
@@ -125,8 +153,8 @@ def _retry(outcome: Outcome, failure: Failure, policy: Policy, situation: Situat
         if policy.retries(failure) > used:
             return Decision("report", f"no retry on a budget cut by the {situation.budget.limited_by}")
         return Decision("report", f"retries are spent ({allowed})" if allowed else f"{failure} is not retried")
-    if situation.barred:
-        return Decision("report", situation.barred)
+    if situation.no_retry:
+        return Decision("report", situation.no_retry)
     ceiling = min(treatment.backoff_ms * 2 ** min(used, 20), treatment.max_backoff_ms)
     wait = max(round(ceiling * (1 + situation.jitter) / 2), outcome.retry_after_ms or 0)
     if wait >= situation.left_ms:

@@ -1,19 +1,23 @@
-"""What clients, workflows and activities send each other."""
+"""What clients, workflows and activities send each other. All of it is stored in history."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from .budget import Budget, TimeLeft
-from .conversation import Message
+from .attempt import Attempt
+from .digest import digest
 from .health import Confidence
-from .journal import Approval, Entry, Verdict
+from .journal import Approval, Entry, StopReason, Verdict
 from .manifest import Manifest
-from .outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json
-from .receipt import Receipt, Role
-from .state import State, StopReason
+from .messages import Message
+from .outcome import OUTPUT_CHARS, Call, Failure, Json, Outcome
+from .placement import Placement, Project
+from .receipt import Receipt
+from .revision import Revision, Terms
+from .state import State
 from .usage import Allowance, Usage
-from .wire import tagged
+from .wire import Tagged, by_kind
 
+FORMAT_VERSION = 2
 RUN_WORKFLOW = "timeward.run"
 DEAD_LETTER_WORKFLOW = "timeward.dead_letter"
 OPEN_ACTIVITY = "timeward.open"
@@ -22,55 +26,15 @@ MODEL_ACTIVITY = "timeward.model"
 RECORD_ACTIVITY = "timeward.record"
 MAX_TEXT_BYTES = 1_048_576
 """The most for a task, a message or a call's arguments: each has to fit one Temporal payload."""
+REJECTIONS = {
+    "wrong_key": "the worker that took it has another key; give every worker the same TIMEWARD_ENCRYPTION_KEY",
+    "copy": "its request is a copy of one that was served before; to go back in a run, use `timeward fork`",
+    "old_format": "its request is in an older format",
+}
+"""Why a worker would not even look at a request, by the type of the error that it fails the activity with."""
 
 
-@dataclass(frozen=True)
-class Send:
-    id: str
-    text: str
-
-
-@dataclass(frozen=True)
-class CancelCall:
-    call: str
-
-
-@dataclass(frozen=True)
-class Relay:
-    """From a sub-agent to its parent: an approval, the end of one, or what it spent before it was cancelled."""
-
-    approval: Approval | None = None
-    verdict: Verdict | None = None
-    usage: Usage | None = None
-
-
-@dataclass(frozen=True)
-class Redrive:
-    seen: int
-    """How many redrives the sender knew of, so that two sent at once run the tool once."""
-    by: str
-    input: Json | None = None
-
-
-@dataclass(frozen=True)
-class Discard:
-    by: str
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Settlement:
-    """How a dead letter was closed."""
-
-    entry: str
-    call: Call
-    redriven: bool
-    by: str
-    text: str = ""
-    receipts: tuple[Receipt, ...] = ()
-
-
-Signal = Send | CancelCall | Verdict | Relay | Redrive | Discard | Settlement
+# The inputs and results of workflows.
 
 
 @dataclass(frozen=True)
@@ -82,42 +46,109 @@ class Origin:
     step: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Caller:
     """What a parent run grants its sub-agent."""
 
     run: str
     time_ms: int
     allowance: Allowance
-    trace: str
-    span: str
     tool_queue: str | None = None
+    output_chars: int = OUTPUT_CHARS
 
 
 @dataclass(frozen=True)
+class Span:
+    """The trace span of a run, from its start or resumption to its ending."""
+
+    id: str
+    started_at: int = 0
+    parent: str = ""
+
+
+@dataclass(frozen=True)
+class Send:
+    """A signal: a message for the model."""
+
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settlement:
+    """How a dead letter was closed. It is that workflow's result, and a signal to its run."""
+
+    dead_letter: str
+    tool: str
+    redriven: bool
+    by: str = ""
+    text: str = ""
+    """The tool's answer, or the operator's note."""
+    arguments: str = ""
+    """Those of the redrive, as JSON that may be cut short."""
+    receipts: tuple[Receipt, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loosen:
+    """A signal: an operator has named an agent file, whose effects and approvals now hold even if they are weaker."""
+
+    revision: str
+    by: str
+    queue: str | None = None
+    """Where the workers with that revision listen, if they are standing ones."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Start:
     """The input of a run's workflow."""
 
+    version: int
     agent: tuple[str, ...]
     """The agent's name, then the sub-agent tools that lead to this one."""
-    ticket: str
-    """Unique to this execution."""
+    nonce: str
+    """Unique to this execution, so that a copy of this input can be told from it."""
+    issued_at: int
+    placement: Placement
+    state: State
+    span: Span
     task: str = ""
     context: Any = None
     call: Call | None = None
     """For `exec`: the one call to make, with no model."""
     origin: Origin | None = None
-    state: State | None = None
     rollover: bool = False
     """Continue-as-new: manifest and limits go on as they were."""
-    inbox: tuple[Send, ...] = ()
-    settled: tuple[Settlement, ...] = ()
     caller: Caller | None = None
 
+    # What was sent to the run and is still to be acted on.
+    messages: tuple[Send, ...] = ()
+    settlements: tuple[Settlement, ...] = ()
+    loosen: Loosen | None = None
+    approvals: tuple[Approval, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
 
-@dataclass(frozen=True)
-class Ending:
-    """The result of a run's workflow. An output over 1 MB is cut here, and whole in history."""
+
+def first_start(
+    agent: tuple[str, ...], placement: Placement, *, nonce: str, now_ms: int, task: str = "", context: Any = None
+) -> Start:
+    """The input of a run that begins from nothing."""
+    return Start(
+        version=FORMAT_VERSION,
+        agent=agent,
+        nonce=nonce,
+        issued_at=now_ms,
+        placement=placement,
+        state=State(trace=digest(nonce)),
+        span=Span(digest(nonce, "span", length=16), started_at=now_ms),
+        task=task,
+        context=context,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkflowResult:
+    """The result of a run's workflow. A long output is cut here, and whole in history."""
 
     stop_reason: StopReason
     output: str
@@ -128,11 +159,12 @@ class Ending:
     error: str = ""
     escalations: tuple[str, ...] = ()
     """The dead letters that stopped it."""
+    saw_mask: bool = False
 
 
-@dataclass(frozen=True)
-class Facets:
-    """What `runs` lists and filters by. It is a run's memo."""
+@dataclass(frozen=True, kw_only=True)
+class Memo:
+    """What `runs` lists and filters by, kept in the workflow's memo."""
 
     agent: str
     task: str = ""
@@ -145,99 +177,212 @@ class Facets:
     usage: Usage = field(default_factory=Usage)
 
 
-@dataclass(frozen=True)
-class Letter:
+@dataclass(frozen=True, kw_only=True)
+class FailedCall:
     """The input of a dead letter's workflow."""
 
+    version: int
     run: str
     agent: tuple[str, ...]
-    ticket: str
+    nonce: str
+    issued_at: int
+    filed_at: int
+    placement: Placement
     trace: str
     call: Call
     step: int
     key: str
+    terms: Terms
     failure: Failure | None
     outcome_unknown: bool
     error: str
     receipts: tuple[Receipt, ...]
+    in_doubt: bool = False
+    """An earlier call for the same write may have had its effect."""
     escalated: bool = False
     approved_by: str | None = None
+    """The person who approved it."""
+    approved_digest: str | None = None
     context: Any = None
     tool_queue: str | None = None
+    saw_mask: bool = False
+
+
+# The other signals.
 
 
 @dataclass(frozen=True)
-class Open:
-    """The work of an execution's first activity."""
+class CancelCall:
+    """A signal: stop one call, and let the run go on."""
 
-    ticket: str
+    call: str
+
+
+@dataclass(frozen=True)
+class Relay:
+    """A signal from a sub-agent: an approval, the end of one, or the result that a cancelled workflow cannot give."""
+
+    sender: str
+    approval: Approval | None = None
+    verdict: Verdict | None = None
+    result: WorkflowResult | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Redrive:
+    """A signal to a dead letter: run its call again."""
+
+    seen: int
+    """How many redrives the sender knew of, so that two sent at once run the tool once."""
+    by: str
+    input: Json | None = None
+    force: bool = False
+    loosen: str | None = None
+    """The revision of an agent file that the operator has named."""
+
+
+@dataclass(frozen=True)
+class Discard:
+    """A signal to a dead letter: close without running the call."""
+
+    by: str
+    note: str = ""
+
+
+Signal = Send | CancelCall | Verdict | Relay | Redrive | Discard | Settlement | Loosen
+SIGNAL_NAMES: dict[type[Signal], str] = {
+    Send: "send",
+    CancelCall: "cancel_call",
+    Verdict: "verdict",
+    Relay: "relay",
+    Redrive: "redrive",
+    Discard: "discard",
+    Settlement: "settlement",
+    Loosen: "loosen",
+}
+
+
+# The inputs and results of activities.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Open(Tagged):
+    """The work that begins an execution or a redrive: load the agent, and the conversation so far."""
+
+    tag: ClassVar[str] = "open"
+    nonce: str
+    age_ms: int
+    """How long after its input was issued the execution started."""
+    context: Any = None
     origin: Origin | None = None
     rollover: bool = False
     with_message: bool = False
-
-
-@dataclass(frozen=True)
-class Opening:
-    """The result of `Open`. With it, this execution's history alone can rebuild the model's context."""
-
-    manifest: Manifest
-    dead_letter_queue: str
+    project: Project | None = None
     tool_queue: str | None = None
-    indexed: bool = False
-    """The server has our search attributes."""
-    context: list[Message] = field(default_factory=list[Message])
-    words: list[str] = field(default_factory=list[str])
-    problems: dict[str, str] = field(default_factory=dict[str, str])
-    """By name, the MCP servers that did not start."""
-    inherited: list[Message] = field(default_factory=list[Message])
-    """For a fork: the whole conversation before it, if that is more than the context."""
-    receipts: list[Receipt] = field(default_factory=list[Receipt])
-    address: str = ""
+    """The host that a sub-agent's caller, or a dead letter's run, is bound to."""
+    terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
+    loosen: str | None = None
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """The work of a tool or model activity. For a model, `call.name` is the model."""
+@dataclass(frozen=True, kw_only=True)
+class Reopen(Tagged):
+    """The work of taking up a worker's tools in the middle of an execution."""
 
-    call: Call
+    tag: ClassVar[str] = "reopen"
+    only_if_newer: bool = False
+    loosen: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindRepeat(Tagged):
+    """The work of finding out whether a redrive would repeat a write."""
+
+    tag: ClassVar[str] = "find_repeat"
+    run: str
     step: int
-    budget: Budget
-    left: TimeLeft
-    number: int = 1
-    role: Role = "call"
-    stall_ms: int | None = None
-    key: str = ""
-    fenced: bool = False
-    context: Any = None
-    output_chars: int = OUTPUT_CHARS
-    image_bytes: int = IMAGE_BYTES
-    check_only: bool = False
-    """Validate the arguments and run nothing."""
+    call: str
+    tool: str
+    digest: str
+    since: int
+    """When the dead letter was filed."""
 
 
-_Work = Open | Attempt
+_Work = Open | Reopen | Attempt | FindRepeat
+Work = Annotated[_Work, by_kind(_Work)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
-    """The input of every activity: its work, if any, and the journal entries since the last one."""
+    """The input of every activity: its work, if any, and the journal entries since the activity before it."""
 
     agent: tuple[str, ...]
-    address: str
-    work: Annotated[_Work, tagged(_Work)] | None = None
-    offset: int = 0
+    execution: str
+    """The end of the execution's ID. With `number`, it keeps a signed request from being used anywhere else."""
+    number: int
+    """Activities count from 1, and the journal is their entries in that order."""
+    opening: int = 0
+    """The number of the activity whose `Opening` holds."""
+    work: Work | None = None
     entries: tuple[Entry, ...] = ()
-    trace: str = ""
-    """The trace ID and the run's span ID."""
+    trace: str
+    span: Span
 
     @property
-    def activity(self) -> str:
-        return self.address.rpartition("/")[2]
+    def address(self) -> str:
+        return f"{self.execution}/{self.number}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """The agent as a run has it, and the conversation that an execution starts from."""
+
+    manifest: Manifest
+    revision: Revision = field(default_factory=Revision)
+    revision_queue: str | None = None
+    """Where standing workers with this revision listen."""
+    tool_queue: str | None = None
+    """Where the tools run, if they need one host's files."""
+    indexed: bool = False
+    """The server has our search attributes."""
+    problems: dict[str, str] = field(default_factory=dict[str, str])
+    """By name, the MCP servers that did not start."""
+    changes: str = ""
+    """What the model is to be told of its tools."""
+    notice: str = ""
+
+    task: str = ""
+    """The start of the run's first message."""
+    messages: list[Message] = field(default_factory=list[Message])
+    user_messages: list[str] = field(default_factory=list[str])
+    unreadable: dict[str, str] = field(default_factory=dict[str, str])
+    """Of the last reply, if some of its calls are still to be made."""
+    borrowed: bool = False
+    """The conversation is not copied here. It is the one that the execution before this ended with."""
 
 
 @dataclass(frozen=True)
-class Pulse:
-    """A heartbeat's details: what a running attempt has come to."""
+class Declined:
+    """A worker's word that it did nothing, because its tools are not those that the run has."""
+
+    worker_is: Literal["newer", "older"]
+    queue: str | None = None
+    """Where the workers with its revision listen."""
+
+
+@dataclass(frozen=True)
+class Response:
+    """The result of every activity."""
+
+    address: str = ""
+    """The request's, so that a signed response cannot be passed off as another's."""
+    outcome: Outcome | None = None
+    opening: Opening | None = None
+    declined: Declined | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """What a running attempt has come to. Heartbeats carry it."""
 
     elapsed_ms: int = 0
     queued: bool = False
@@ -248,5 +393,6 @@ class Pulse:
     signals: tuple[str, ...] = ()
 
 
-def address_of(execution: str, activity: str) -> str:
-    return f"{execution[-12:]}/{activity}"
+def execution_tag(execution_id: str) -> str:
+    """What a request holds of its execution's ID."""
+    return execution_id[-12:]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .attempt import Attempt, Role
 from .budget import Budget
 from .outcome import Failure, Outcome
-from .policy import Action, Effect
+from .policy import Action, Decision, Effect, Policy
 from .usage import Usage
 
 Result = Literal["ok", "timed_out", "failed", "cancelled"]
-Role = Literal["call", "fallback", "reset", "approval", "notice", "redrive", "model", "summary"]
-MODEL_ROLES = ("model", "summary")
+_TAIL_OF_SUCCESS = 160
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,35 @@ class Receipt:
         return self.captured_tail.rpartition("\n")[2]
 
 
-def result_of(outcome: Outcome) -> Result:
+def receipt_of(attempt: Attempt, policy: Policy, outcome: Outcome, decision: Decision, *, now_ms: int) -> Receipt:
+    """The receipt of an attempt. `now_ms` dates one that no worker began."""
+    return Receipt(
+        step=attempt.step,
+        tool=attempt.call.name,
+        tool_use_id=attempt.call.id,
+        attempt=attempt.number,
+        budget=attempt.budget,
+        result=_result_of(outcome),
+        failure=outcome.failure,
+        outcome_unknown=outcome.unknown and policy.effect != "read",
+        duration_ms=outcome.duration_ms,
+        queued_ms=outcome.queued_ms,
+        stdout_heartbeat_ms=outcome.silence_ms,
+        signal=outcome.signal,
+        exit_code=outcome.exit_code,
+        decision=decision.action,
+        reason=decision.reason,
+        captured_tail=outcome.tail or (outcome.text[-_TAIL_OF_SUCCESS:] if outcome.ok else outcome.text),
+        role=attempt.role,
+        tool_class=policy.class_name,
+        effect=policy.effect,
+        started_at=outcome.started_at or now_ms,
+        backoff_ms=decision.wait_ms,
+        usage=outcome.usage,
+    )
+
+
+def _result_of(outcome: Outcome) -> Result:
     if outcome.ok:
         return "ok"
     if outcome.cancelled:

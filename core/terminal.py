@@ -25,35 +25,58 @@ def render(text: str) -> str:
     text = encodable(text).replace("\r\n", "\n")
     if not _CONTROL.search(text):
         return text
-    lines, row, column = [""], 0, 0
+    screen = _Screen()
     for token in _TOKEN.finditer(text):
-        line = lines[row]
-        if written := token["text"]:
-            lines[row] = line[:column].ljust(column) + written + line[column + len(written) :]
-            column += len(written)
-            continue
-        digits = (token["count"] or "")[:4]
-        count = min(int(digits), _WIDEST_JUMP) if digits.isdigit() else 0
-        match token["control"] or token["command"]:
+        if token["text"]:
+            screen.write(token["text"])
+        else:
+            digits = (token["count"] or "")[:4]
+            count = min(int(digits), _WIDEST_JUMP) if digits.isdigit() else 0
+            screen.control(token["control"] or token["command"], count)
+    return "\n".join("".join(line) for line in screen.lines)
+
+
+class _Screen:
+    """Lines of characters and a cursor. No control code costs more than `_WIDEST_JUMP` characters of work."""
+
+    def __init__(self) -> None:
+        self.lines: list[list[str]] = [[]]
+        self._row = 0
+        self._column = 0
+
+    def write(self, text: str) -> None:
+        line = self.lines[self._row]
+        if self._column > len(line):
+            self._column = max(len(line), min(self._column, _WIDEST_JUMP))
+            line += " " * (self._column - len(line))
+        line[self._column : self._column + len(text)] = text
+        self._column += len(text)
+
+    def control(self, code: str | None, count: int) -> None:
+        line = self.lines[self._row]
+        match code:
             case "\n":
-                row, column = row + 1, 0
-                if row == len(lines):
-                    lines.append("")
+                self._row += 1
+                self._column = 0
+                if self._row == len(self.lines):
+                    self.lines.append([])
             case "\r":
-                column = 0
+                self._column = 0
             case "\b" | "D":
-                column = max(0, column - (count or 1))
+                self._column = max(0, self._column - (count or 1))
             case "G":
-                column = max(0, count - 1)
+                self._column = max(0, count - 1)
             case "A":
-                row = max(0, row - (count or 1))
+                self._row = max(0, self._row - (count or 1))
             case "B":
-                row = min(len(lines) - 1, row + (count or 1))
+                self._row = min(len(self.lines) - 1, self._row + (count or 1))
+            case "K" if count == 1:
+                line[: self._column] = " " * min(self._column, _WIDEST_JUMP)
+                self._column = min(self._column, _WIDEST_JUMP)
             case "K":
-                lines[row] = "" if count == 2 else " " * column + line[column:] if count else line[:column]
+                del line[0 if count else self._column :]
             case _:
                 pass
-    return "\n".join(lines)
 
 
 def inert(text: str) -> str:

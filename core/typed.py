@@ -2,8 +2,6 @@
 
 import json
 import math
-import re
-from collections.abc import Callable
 from itertools import islice
 from typing import Any, cast
 
@@ -11,7 +9,9 @@ from .outcome import Json
 from .terminal import encodable
 
 MAX_DEPTH = 100
-_FENCE = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL | re.IGNORECASE)
+_FENCE = "```"
+_MOST_PROBLEMS = 5
+_PROBLEM_CHARS = 300
 
 
 def storable(value: Any, depth: int = 0) -> Any:
@@ -44,28 +44,37 @@ def parse_arguments(text: str) -> Json:
 
 
 def parse_answer(text: str) -> Any:
-    """Models often put a code fence around JSON."""
-    fenced = None if text.lstrip().startswith(("{", "[", '"')) else _FENCE.search(text)
-    return parse_json(fenced[1] if fenced else text)
+    """The JSON in a model's answer, which often stands in a code fence."""
+    if text.lstrip().startswith(("{", "[", '"')):
+        return parse_json(text)
+    language, _, rest = text.partition(_FENCE)[2].partition("\n")
+    fenced, closing, _ = rest.rpartition(_FENCE)
+    return parse_json(fenced if closing and language.strip().lower() in ("", "json") else text)
 
 
-def checker(schema: Json) -> Callable[[Any], str]:
-    """A function that says what is wrong with a value, field by field, or nothing."""
+def validator_of(schema: Json) -> Any:
     from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for
     from referencing import Registry
-    from referencing.exceptions import Unresolvable
 
     # An empty registry, so that a `$ref` is never fetched from the network.
-    validator: Any = validator_for(schema, Draft202012Validator)(schema, registry=Registry[Any]())
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry[Any]())
 
-    def check(value: Any) -> str:
-        try:
-            errors = list[Any](islice(validator.iter_errors(value), 5))
-        except Unresolvable:
-            return ""
-        return "; ".join(
-            ": ".join(filter(None, (".".join(map(str, e.absolute_path)), e.message[-300:]))) for e in errors
-        )
 
-    return check
+def problems_of(validator: Any, value: Any) -> str:
+    """What is wrong with a value, field by field, or nothing. Some schemas make this take without end."""
+    from referencing.exceptions import Unresolvable
+
+    try:
+        errors = list[Any](islice(validator.iter_errors(value), _MOST_PROBLEMS))
+    except Unresolvable:
+        return ""
+    except (OverflowError, RecursionError) as error:
+        return f"it cannot be checked against the schema ({type(error).__name__})"
+    return "; ".join(map(_problem, errors))
+
+
+def _problem(error: Any) -> str:
+    field = ".".join(map(str, error.absolute_path))[:_PROBLEM_CHARS]
+    message = error.message[-_PROBLEM_CHARS:]
+    return f"{field}: {message}" if field else message

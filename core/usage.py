@@ -24,11 +24,11 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
         return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cache_read_input_tokens + other.cache_read_input_tokens,
-            self.cache_creation_input_tokens + other.cache_creation_input_tokens,
-            round(sum(costs), 9) if costs else None,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_input_tokens=self.cache_read_input_tokens + other.cache_read_input_tokens,
+            cache_creation_input_tokens=self.cache_creation_input_tokens + other.cache_creation_input_tokens,
+            cost_usd=round(sum(costs), 9) if costs else None,
         )
 
 
@@ -40,7 +40,7 @@ class Allowance:
     cost_usd: float | None = None
 
     @property
-    def spent(self) -> bool:
+    def used_up(self) -> bool:
         return any(left is not None and left <= 0 for left in (self.tokens, self.cost_usd))
 
     def after(self, usage: Usage) -> "Allowance":

@@ -1,25 +1,40 @@
 """Values as the readable JSON that history stores. Defaults are left out, so they are part of the format."""
 
-import re
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, ClassVar, TypeVar, Union, cast, get_args
 
-from pydantic import GetPydanticSchema, TypeAdapter
-from pydantic_core import core_schema
+from pydantic import Discriminator, GetPydanticSchema, Tag, TypeAdapter, computed_field
 
 from .outcome import Json
 
 T = TypeVar("T")
 
 
+class Tagged:
+    """A member of a union whose JSON names the member under `kind`. A `tag` is stored, so it never changes."""
+
+    tag: ClassVar[str]
+
+    @computed_field
+    @property
+    def kind(self) -> str:
+        return self.tag
+
+
+def by_kind(union: Any) -> GetPydanticSchema:
+    """Marks a union of `Tagged` dataclasses as discriminated by `kind`."""
+    members: Any = tuple(Annotated[member, Tag(member.tag)] for member in get_args(union))
+    discriminated: Any = Annotated[Union[members], Discriminator(_kind_of)]  # noqa: UP007
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(discriminated))
+
+
+def _kind_of(value: object) -> str | None:
+    return cast(Json, value).get("kind") if isinstance(value, dict) else getattr(value, "tag", None)
+
+
 @cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
-
-
-@cache
-def kind_of(shape: type) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", shape.__name__).lower()
 
 
 def dump(value: object) -> bytes:
@@ -34,24 +49,5 @@ def convert(shape: type[T], data: object) -> T:
     return _adapter(shape).validate_python(data)
 
 
-def plain(value: object, *, compact: bool = False) -> Json:
-    return _adapter(type(value)).dump_python(value, mode="json", exclude_defaults=compact)
-
-
-def tagged(union: Any) -> GetPydanticSchema:
-    """Marks a union of dataclasses whose JSON names the member under `kind`."""
-    members = {kind_of(member): member for member in union.__args__}
-
-    def read(data: object) -> object:
-        if not isinstance(data, dict):
-            return data
-        fields = cast(Json, data)
-        if fields.get("kind") not in members:
-            raise ValueError(f"unknown kind {fields.get('kind')!r}")
-        return convert(members[fields["kind"]], fields)
-
-    def write(value: object) -> Json:
-        return {"kind": kind_of(type(value)), **plain(value, compact=True)}
-
-    serializer = core_schema.plain_serializer_function_ser_schema(write)
-    return GetPydanticSchema(lambda _, __: core_schema.no_info_plain_validator_function(read, serialization=serializer))
+def plain(value: object) -> Json:
+    return _adapter(type(value)).dump_python(value, mode="json")

@@ -1,54 +1,125 @@
-"""A whole run, folded from the facts of its executions. Every command reads a run through this."""
+"""A whole run, folded from its executions. Every command reads a run through this."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ..core.conversation import Message, append, close_calls
-from ..core.health import Standing
-from ..core.journal import Answered, Approval, Ended, Entry, Stepped, Switched, Verdict, source_of
-from ..core.outcome import Outcome
-from ..core.protocol import Opening, Origin
+from ..core.conversation import Conversation
+from ..core.errors import TimewardError
+from ..core.journal import (
+    Approval,
+    Asked,
+    Attempted,
+    Decided,
+    Ended,
+    Entry,
+    Filed,
+    Retooled,
+    Stepped,
+    StopReason,
+    Verdict,
+    WriteBegan,
+    source_of,
+)
+from ..core.messages import Message, append, open_calls
+from ..core.placement import Placement
+from ..core.protocol import FailedCall, Opening, Origin, Start
 from ..core.receipt import Receipt
-from ..core.state import StopReason
-from ..core.transcript import Transcript
-from ..core.usage import Usage
-from .events import Facts
-
-_CLOSED_FROM_OUTSIDE: dict[str | None, StopReason] = {
-    "terminated": "cancelled",
-    "canceled": "cancelled",
-    "timed_out": "task_timeout",
-}
+from ..core.state import State
+from .execution import Execution
+from .unfinished import closing_entries
 
 
-class Record:
-    def __init__(self, executions: Sequence[Facts], before_step: int | None = None) -> None:
-        """`executions` come oldest first. With `before_step`, the record is the run as that step found it."""
-        self.executions, self.last = executions, executions[-1]
-        self.id = self.last.run
+@dataclass(frozen=True)
+class Write:
+    """One attempt at a call that is not a read."""
+
+    step: int
+    began: WriteBegan
+    at: int
+    receipt: Receipt | None = None
+    """None while the attempt is under way."""
+
+    @property
+    def digests(self) -> set[str]:
+        return {self.began.digest, self.began.fallback_digest or self.began.digest}
+
+
+class RunRecord:
+    """A run, or a dead letter, as history has it."""
+
+    last: Execution
+    state: State
+
+    def __init__(
+        self, executions: Sequence[Execution], *, before_step: int | None = None, original: "RunRecord | None" = None
+    ) -> None:
+        """Fold executions, oldest first.
+
+        With `before_step`, the record is the run as that step found it. `original` is what a fork was made from.
+        """
+        self.executions: list[Execution] = []
+        self.size = 0
+        """The bytes of payload in them."""
         self.opening: Opening | None = None
-        self.transcript = Transcript()
+        self.conversation = Conversation()
+        """What the model would be sent next."""
         self.messages: list[Message] = []
+        """All that was said, with the turns that compaction has replaced."""
         self.receipts: list[Receipt] = []
-        """Of tools and models, as they were recorded."""
-        self.standings: dict[str, Standing] = {}
-        self.usage = Usage()
-        self.step = 0
+        self.writes: list[Write] = []
+        self.dead_letters: set[str] = set()
+        """Each one that was open at some time in these executions."""
         self.ended: Ended | None = None
-        self.switched = False
-        """Whether a model other than the first has been in charge."""
         self.endings = 0
         self.output = ""
+        self.copied_at = 0
+        """When the last execution began that holds a copy of the conversation."""
+        self.borrowers = 0
+        """How many executions have begun since, without a copy."""
         self._approvals: dict[str, Approval] = {}
-        for facts in executions:
-            self._open(facts)
-            for entry in facts.entries:
-                if isinstance(entry, Stepped) and entry.step == before_step:
-                    return
-                self._apply(entry, facts.outcomes.get(source_of(entry) or ""))
-            if facts.closed and not facts.successor:
-                close_calls(self.messages)
-                close_calls(self.transcript.context)
-                self._approvals.clear()
+        self._original = original
+        self._fold(executions, before_step)
+
+    def extended(self, executions: Sequence[Execution]) -> "RunRecord":
+        """A new record, with later executions folded in."""
+        other = copy.copy(self)
+        for name in ("executions", "conversation", "messages", "receipts", "writes", "dead_letters", "_approvals"):
+            setattr(other, name, getattr(self, name).copy())
+        other._fold(executions, None)
+        return other
+
+    @property
+    def id(self) -> str:
+        return self.last.run_id
+
+    @property
+    def start(self) -> Start:
+        """The input of its latest execution. Raises `TimewardError` for a dead letter."""
+        if not self.last.start:
+            raise TimewardError(f'"{self.id}" is a dead letter, not a run; see `timeward dlq --help`')
+        return self.last.start
+
+    @property
+    def failed_call(self) -> FailedCall:
+        """The input of a dead letter. Raises `TimewardError` for a run."""
+        if not self.last.failed_call:
+            raise TimewardError(f'"{self.id}" is a run, not a dead letter; `timeward dlq list` shows those')
+        return self.last.failed_call
+
+    @property
+    def agent(self) -> tuple[str, ...]:
+        return (self.last.failed_call or self.start).agent
+
+    @property
+    def placement(self) -> Placement:
+        return (self.last.failed_call or self.start).placement
+
+    @property
+    def tool_queue(self) -> str | None:
+        """The queue of the host that has its files, if it needs one."""
+        subject = self.last.failed_call or self.opening
+        return subject.tool_queue if subject else None
 
     @property
     def running(self) -> bool:
@@ -58,17 +129,12 @@ class Record:
     def stop_reason(self) -> StopReason | None:
         if self.running:
             return None
-        return self.ended.stop_reason if self.ended else _CLOSED_FROM_OUTSIDE.get(self.last.closed, "internal_error")
-
-    @property
-    def agent(self) -> tuple[str, ...]:
-        subject = self.last.start or self.last.letter
-        return subject.agent if subject else ()
+        return self.ended.stop_reason if self.ended else stop_reason_from_outside(self.last)
 
     @property
     def task(self) -> str:
         first = self.executions[0].start
-        return next(iter(self.transcript.words), first.task if first else "")
+        return next(iter(self.conversation.user_messages), first.task if first else "")
 
     @property
     def forked_from(self) -> Origin | None:
@@ -76,42 +142,120 @@ class Record:
         return first.origin if first and first.origin and first.origin.step else None
 
     @property
+    def whole_from_step(self) -> int:
+        """The first step of which this has everything. Earlier ones were not read, or the server has dropped them."""
+        first = self.executions[0]
+        if self._original:
+            return min(self._original.whole_from_step, first.start.state.step + 1 if first.start else 1)
+        if not first.start or not first.start.origin or (first.version1 and self.forked_from):
+            return 1
+        return first.start.state.step + 1
+
+    @property
     def pending_approvals(self) -> list[Approval]:
         return [approval for token, approval in self._approvals.items() if token not in self.last.verdicts]
 
-    def _open(self, facts: Facts) -> None:
-        self.ended, self.output = None, ""
-        if facts.start and facts.start.state:
-            state = facts.start.state
-            self.step, self.usage, self.standings = state.step, state.usage, dict(state.standings)
-            self.switched = facts.start.rollover and state.model > 0
-        if not (opening := facts.opening):
-            return
-        if self.opening is None:
-            # A fork, or a run whose earlier executions the server no longer keeps.
-            self.messages, self.receipts = list(opening.inherited or opening.context), list(opening.receipts)
-        self.opening, self.transcript = opening, Transcript(opening.context, opening.words)
+    def _fold(self, executions: Sequence[Execution], before_step: int | None) -> None:
+        for execution in executions:
+            self._begin(execution)
+            for activity in execution.activities.values():
+                for entry in activity.request.entries:
+                    if isinstance(entry, Stepped) and entry.step == before_step:
+                        return
+                    self._apply(entry, activity.scheduled_at)
+            if execution.closed not in (None, "continued"):
+                self._close(execution)
 
-    def _apply(self, entry: Entry, source: Outcome | None) -> None:
-        if added := self.transcript.apply(entry, source):
+    def _begin(self, execution: Execution) -> None:
+        self.executions.append(execution)
+        self.size += execution.size
+        self.last = execution
+        self.ended = None
+        self.output = ""
+        if execution.failed_call:
+            self.state = State(execution.failed_call.trace, step=execution.failed_call.step)
+        else:
+            self.state = self.start.state
+        self.dead_letters.update(self.state.dead_letters)
+        if not (opening := execution.opening):
+            return
+        if not self.opening:
+            self._inherit(execution, opening)
+        self.opening = opening
+        if opening.borrowed:
+            self.borrowers += 1
+        else:
+            self.conversation = Conversation(opening.messages, opening.user_messages)
+            self.conversation.unreadable = opening.unreadable
+            self.copied_at = execution.started_at
+            self.borrowers = 0
+
+    def _inherit(self, execution: Execution, opening: Opening) -> None:
+        """Begin with what came before: a fork's original, or else whatever the conversation still holds."""
+        if self._original:
+            self.messages = list(self._original.messages)
+            self.receipts = list(self._original.receipts)
+        elif execution.version1:
+            self.messages = list(execution.version1.inherited or opening.messages)
+            self.receipts = list(execution.version1.inherited_receipts)
+        else:
+            self.messages = list(opening.messages)
+
+    def _apply(self, entry: Entry, at: int) -> None:
+        source = self.last.activities.get(source_of(entry) or 0)
+        outcome = source and source.outcome
+        self.state = self.state.apply(entry)
+        if added := self.conversation.apply(entry, outcome):
             append(self.messages, added["role"], added["content"])
         match entry:
+            case Attempted():
+                self._take_receipt(entry.receipt)
+            case WriteBegan():
+                self.writes.append(Write(self.state.step, entry, at))
             case Stepped():
-                self.step, self.ended, self.output = entry.step, None, ""
-            case Receipt():
-                self.receipts.append(entry)
-                self.usage = self.usage + entry.usage if entry.usage else self.usage
-            case Answered() if entry.standing:
-                self.standings[entry.tool] = entry.standing
-            case Switched():
-                self.switched = True
-            case Approval():
-                self._approvals[entry.token] = entry
-            case Verdict():
-                self._approvals.pop(entry.token, None)
+                self.ended = None
+                self.output = ""
+            case Filed():
+                self.dead_letters.add(entry.dead_letter)
+            case Retooled() if source and source.response:
+                self.opening = source.response.opening
+            case Asked():
+                self._approvals[entry.approval.token] = entry.approval
+            case Decided():
+                self._approvals.pop(entry.verdict.token, None)
             case Ended():
-                self.ended, self.endings = entry, self.endings + 1
-                self.usage, self.standings = entry.state.usage, dict(entry.state.standings)
-                self.output = (source.reply.text if source.reply else source.text) if source else entry.output
+                self.ended = entry
+                self.endings += 1
+                self.output = (outcome.reply.text if outcome.reply else outcome.text) if outcome else entry.output
             case _:
                 pass
+
+    def _take_receipt(self, receipt: Receipt) -> None:
+        self.receipts.append(receipt)
+        # One write runs at a time, so those that are under way are the last.
+        for index in reversed(range(len(self.writes))):
+            write = self.writes[index]
+            if write.receipt or (write.began.call, write.began.tool) != (receipt.tool_use_id, receipt.tool):
+                break
+            self.writes[index] = replace(write, receipt=receipt)
+
+    def _close(self, execution: Execution) -> None:
+        """Wind up what an execution has left open."""
+        if execution.version1 and execution.version1.ending_state and self.ended:
+            self.state = execution.version1.ending_state
+        for token in list(self._approvals):
+            self._apply(Decided(Verdict(token, False, "")), execution.last_event_at)
+        calls = open_calls(self.conversation.messages)
+        if execution.start and execution.start.call and not self.ended:
+            calls = [execution.start.call]
+        if calls and self.opening:
+            for entry in closing_entries(execution, calls, self.opening.manifest):
+                self._apply(entry, execution.last_event_at)
+
+
+def stop_reason_from_outside(execution: Execution) -> StopReason:
+    """The stop reason of an execution that closed without recording one."""
+    if execution.closed == "timed_out":
+        return "task_timeout"
+    by_a_person = execution.closed in ("terminated", "canceled") and not execution.terminated_by_server
+    return "cancelled" if by_a_person else "internal_error"

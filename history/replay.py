@@ -1,77 +1,141 @@
 """Running the real workflow code over a recorded run, with no model, tool or server."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
 
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime
-from temporalio.worker import Replayer
+from temporalio.worker import (
+    Interceptor,
+    Replayer,
+    StartActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
 
+from ..core import wire
 from ..core.errors import TimewardError
 from ..core.journal import Stepped
 from ..core.protocol import Request
 from ..workflows.agent import AgentWorkflow
 from ..workflows.dead_letter import DeadLetterWorkflow
-from ..workflows.lifecycle import Run
-from .events import Facts
-from .record import Record
+from ..workflows.payloads import unpack
+from .execution import Execution
+from .export import Stored
+from .record import RunRecord
+
+_SHOWN_CHARS = 400
 
 
 @dataclass(frozen=True)
 class Replay:
-    record: Record
+    """How today's code fared on a recorded run."""
+
+    record: RunRecord
     diverged_at: int | None = None
     """The first step at which the code does not do what history says."""
     difference: str = ""
 
+    @property
+    def only_read(self) -> bool:
+        """Some of it is in an older format, which is read step by step, and not run through today's code."""
+        return any(execution.version1 for execution in self.record.executions)
 
-async def replay(
-    histories: Sequence[WorkflowHistory],
-    converter: DataConverter,
-    runtime: Runtime | None = None,
-    break_at: int | None = None,
-) -> Replay:
-    """`histories` come oldest first."""
-    read = [await _read(history, converter) for history in histories]
-    executions, reached = [facts for facts, _ in read], [0]
-    record = Record(executions)
-    if break_at is not None and not any(break_at in steps.values() for _, steps in read):
-        raise TimewardError(f"this history has no step {break_at}; its last is {record.step}")
 
-    def on_step(run: Run) -> None:
-        reached[0] = run.state.step
-        if run.state.step == break_at:
-            _debug(run, Record(executions, before_step=break_at))
+async def replay(stored: Stored, converter: DataConverter, runtime: Runtime, break_at: int | None = None) -> Replay:
+    """Replay each execution, and compare every decision with the recorded one."""
+    record = await _record(stored, converter)
+    steps = {entry.step: one for one in record.executions for entry in one.entries if isinstance(entry, Stepped)}
+    if break_at is not None and break_at not in steps:
+        raise TimewardError(f"this history has no step {break_at}; its last is {record.state.step}")
+    before = await _record(stored, converter, before_step=break_at) if break_at else record
 
-    replayer = Replayer(
-        workflows=[AgentWorkflow, DeadLetterWorkflow], data_converter=converter, runtime=runtime, debug_mode=True
-    )
-    AgentWorkflow.on_step = on_step
-    try:
-        for history, (_, steps) in zip(histories, read, strict=True):
-            if failure := (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure:
-                event = re.search(r"HistoryEvent\(id: (\d+)", str(failure))
-                recorded = [step for at, step in steps.items() if event and at <= int(event[1])]
-                return Replay(record, max(1, min([*recorded[-1:], *reached])), str(failure))
-    finally:
-        AgentWorkflow.on_step = None
+    def at_step(step: int) -> None:
+        if step == break_at:
+            _debug(before, step)
+
+    for history, execution in zip(stored.histories, record.executions, strict=True):
+        if execution.version1:
+            if break_at and steps[break_at] is execution:
+                at_step(break_at)
+            continue
+        judge = _Judge(execution, at_step)
+        replayer = Replayer(
+            workflows=[AgentWorkflow, DeadLetterWorkflow],
+            data_converter=converter,
+            interceptors=[judge],
+            runtime=runtime,
+            debug_mode=True,
+        )
+        failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
+        if judge.difference or failure:
+            return Replay(record, max(1, judge.step), judge.difference or str(failure))
     return Replay(record)
 
 
-async def _read(history: WorkflowHistory, converter: DataConverter) -> tuple[Facts, dict[int, int]]:
-    """Also gives the step that begins at each event."""
-    facts, steps = Facts(converter.payload_codec), dict[int, int]()
-    for event in history.events:
-        if isinstance(request := await facts.take(event), Request):
-            steps.update((event.event_id, entry.step) for entry in request.entries if isinstance(entry, Stepped))
-    if not facts.start and not facts.letter:
+class _Judge(Interceptor):
+    """Compares the input of each activity, and so each journal entry, with the recorded one."""
+
+    def __init__(self, recorded: Execution, at_step: Callable[[int], None]) -> None:
+        subject = recorded.start.state if recorded.start else recorded.failed_call
+        self.step = subject.step if subject else 0
+        self.difference = ""
+        self._recorded = recorded
+        self._at_step = at_step
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        compare = self._compare
+
+        class Outbound(WorkflowOutboundInterceptor):
+            def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+                compare(unpack(Request, input.args[0].payload))
+                return super().start_activity(input)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+                super().init(Outbound(outbound))
+
+        return Inbound
+
+    def _compare(self, request: Request) -> None:
+        # The history of an open run may end before this activity.
+        if self.difference or not (activity := self._recorded.activities.get(request.number)):
+            return
+        recorded = activity.request
+        for now, then in (*zip_longest(request.entries, recorded.entries), (request.work, recorded.work)):
+            if now != then:
+                self.difference = f"the code gives {_shown(now)}, where history has {_shown(then)}"
+                return
+            if isinstance(now, Stepped):
+                self.step = now.step
+                self._at_step(now.step)
+
+
+async def _record(stored: Stored, converter: DataConverter, before_step: int | None = None) -> RunRecord:
+    executions = [await _read(history, converter) for history in stored.histories]
+    origin = executions[0].start and executions[0].start.origin
+    original = await _record(stored.original, converter, origin.step) if stored.original and origin else None
+    return RunRecord(executions, before_step=before_step, original=original)
+
+
+async def _read(history: WorkflowHistory, converter: DataConverter) -> Execution:
+    execution = await Execution(converter.payload_codec).feed(history.events)
+    if not execution.start and not execution.failed_call:
         raise TimewardError("this is not the history of a timeward run, or it is encrypted with another key")
-    facts.run = facts.run or history.workflow_id
-    return facts, steps
+    execution.run_id = execution.run_id or history.workflow_id
+    return execution
 
 
-def _debug(run: Run, before: Record) -> None:
-    state, messages, receipts = run.state, before.messages, before.receipts  # noqa: F841  # pyright: ignore[reportUnusedVariable]
-    breakpoint()  # Look at `state`, `messages` and `receipts`; `next` leads into the loop.
+def _shown(value: object) -> str:
+    return "nothing" if value is None else wire.dump(value).decode()[:_SHOWN_CHARS]
+
+
+def _debug(before: RunRecord, step: int) -> None:
+    at_hand = before.state.apply(Stepped(step)), before.messages, before.receipts
+    state, messages, receipts = at_hand  # noqa: RUF059  # pyright: ignore[reportUnusedVariable]
+    breakpoint()  # Look at `state`, `messages` and `receipts`; `up` leads into the loop.

@@ -1,22 +1,33 @@
 """A run as users see it."""
 
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from ..core import wire
-from ..core.conversation import Message, blocks_of
-from ..core.health import Confidence, confidence
-from ..core.journal import Approval
+from ..core.attempt import MODEL_ROLES
+from ..core.duration import format_duration
+from ..core.health import Confidence
+from ..core.journal import Approval, StopReason
+from ..core.messages import Message, blocks_of
 from ..core.outcome import Json
-from ..core.receipt import MODEL_ROLES, Receipt
-from ..core.state import StopReason
+from ..core.receipt import Receipt
 from ..core.typed import parse_answer
 from ..core.usage import Usage
-from .record import Record
+from .record import RunRecord
 
 Output = TypeVar("Output", default=Any)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """One thing that a run waits for, and what would free it."""
+
+    what: str
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -42,45 +53,89 @@ class RunResult(Generic[Output]):
     forked_from: Json | None = None
     started_at: int = 0
     ended_at: int | None = None
+    whole_from_step: int = 1
+    """Temporal has dropped the receipts and messages of the steps before this one."""
+    waiting_for: list[Wait] = field(default_factory=list[Wait])
 
     def to_dict(self) -> Json:
         """What `--json` prints."""
         return {**wire.plain(self), "messages": self.messages}
 
 
-def result_of(record: Record) -> RunResult[Any]:
+def result_of(record: RunRecord) -> RunResult[Any]:
+    """All that history alone says of a run."""
     # Calls that overlap finish in any order; their receipts are given in call order.
     places = {block["id"]: place for place, block in enumerate(blocks_of(record.messages, "tool_use"))}
     tools = [receipt for receipt in record.receipts if receipt.role not in MODEL_ROLES]
     tools.sort(key=lambda receipt: (receipt.step, places.get(receipt.tool_use_id, 0)))
-    output: Any = record.output
-    if (
-        record.opening
-        and record.opening.manifest.output_schema is not None
-        and not (record.last.start and record.last.start.call)
-    ):
-        output = parse_answer(output) if record.stop_reason == "end_turn" else None
-    origin, still_open = record.forked_from, list(record.ended.state.letters if record.ended else ())
-    closed = "" if record.running else f"the workflow was {record.last.closed} from outside"
-    if record.last.closed in ("failed", "completed"):
-        closed = "its worker has another key than this process; give both the same TIMEWARD_ENCRYPTION_KEY"
+    filed = [receipt.dead_letter for receipt in tools if receipt.dead_letter]
+    origin = record.forked_from
     return RunResult(
         id=record.id,
         stop_reason=record.stop_reason,
-        output=output,
-        steps=record.step,
-        confidence=confidence(record.standings.values()),
-        usage=record.usage,
-        messages=record.messages,
+        output=_output(record),
+        steps=record.state.step,
+        confidence=record.state.confidence,
+        usage=record.state.usage,
+        messages=list(record.messages),
         receipts=tools,
         model_receipts=[receipt for receipt in record.receipts if receipt.role in MODEL_ROLES],
         pending_approvals=record.pending_approvals,
         agent="/".join(record.agent),
         task=record.task,
-        error=record.ended.error if record.ended else closed,
-        dead_letters=list(dict.fromkeys([*filter(None, (r.dead_letter for r in tools)), *still_open])),
-        sub_runs=[child for facts in record.executions for child in facts.children],
+        error=_error(record),
+        dead_letters=list(dict.fromkeys([*filed, *record.state.dead_letters])),
+        sub_runs=[child for execution in record.executions for child in execution.children],
         forked_from={"run": origin.run, "step": origin.step} if origin else None,
         started_at=record.executions[0].started_at,
         ended_at=None if record.running else record.last.last_event_at,
+        whole_from_step=record.whole_from_step,
+        waiting_for=list(_waits(record)),
     )
+
+
+def _output(record: RunRecord) -> Any:
+    is_exec = record.last.start and record.last.start.call
+    if not record.opening or record.opening.manifest.output_schema is None or is_exec or record.last.failed_call:
+        return record.output
+    return parse_answer(record.output) if record.stop_reason == "end_turn" else None
+
+
+def _error(record: RunRecord) -> str:
+    if record.running:
+        return ""
+    if record.ended:
+        return record.ended.error
+    last = record.last
+    if last.closed in ("failed", "completed"):
+        hint = "a worker with another key may have taken it, so give all the same TIMEWARD_ENCRYPTION_KEY"
+        return f"the workflow has {last.closed} with no ending that can be read ({last.reason or 'no reason'}); {hint}"
+    closer = "by Temporal" if last.terminated_by_server else "from outside"
+    return f"the workflow was {last.closed} {closer}" + (f": {last.reason}" if last.reason else "")
+
+
+def _waits(record: RunRecord) -> Iterator[Wait]:
+    run_id = shlex.quote(record.id)
+    if record.stop_reason == "escalated":
+        for dead_letter, escalated in record.state.dead_letters.items():
+            if escalated:
+                remedy = f"settle it with `timeward dlq redrive` or `dlq discard`, then `timeward resume {run_id}`"
+                yield Wait(f"an operator, for the dead letter {dead_letter}", remedy)
+    if not record.running:
+        return
+    for approval in record.pending_approvals:
+        remedy = f"`timeward approve {run_id} --call {approval.call}`, or `deny`"
+        yield Wait(f"approval of {approval.tool}", remedy)
+    for activity in record.last.open_activities.values():
+        if not (attempt := activity.attempt):
+            continue
+        deadline = f"its answer, or its soft deadline of {format_duration(attempt.budget.soft_ms)}"
+        if attempt.role not in MODEL_ROLES:
+            deadline += f", or `timeward cancel {run_id} --call {attempt.call.id}`"
+        yield Wait(f"{attempt.call.name}, attempt {attempt.number}", deadline)
+    for child_id, child in record.last.children.items():
+        if not child.closed:
+            yield Wait(f"the sub-agent {child_id}", f"its ending; see `timeward show {shlex.quote(child_id)}`")
+    last = record.receipts[-1] if record.receipts else None
+    if last and last.backoff_ms and last.step == record.state.step and not record.last.open_activities:
+        yield Wait(f"a retry of {last.tool}", f"the end of a backoff of {format_duration(last.backoff_ms)}")

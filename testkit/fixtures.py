@@ -24,5 +24,5 @@ def timeward_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 def timeward_kit(timeward_home: Path) -> "Iterator[Kit]":
     from .kit import Kit
 
-    with Kit(timeward_home) as kit:
+    with Kit(timeward_home, keep_server=True) as kit:
         yield kit

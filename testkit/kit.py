@@ -1,18 +1,18 @@
 """An agent under test: a scripted model, stand-ins, and a Temporal server of its own."""
 
 import asyncio
-import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from ..activities.live import Live
+from ..activities.running import RunningAttempt
 from ..client.agent import Agent
-from ..client.driver import Driver
+from ..client.hosting import Hosting
 from ..config.definition import Definition
 from ..config.functions import ToolContext
 from ..config.prices import split_model
@@ -20,6 +20,7 @@ from ..config.tools import mcp_tool
 from ..core.errors import TimewardError, suggest
 from ..core.manifest import server_of
 from ..core.policy import DEFAULT_TREATMENTS, Policy
+from ..worker.server import running_server, stop_server
 from .model import ScriptedModel
 from .script import Script
 from .stand_ins import Hang, standing_in
@@ -28,14 +29,20 @@ _PATIENCE_S = 30
 
 
 class Kit:
-    """Use it in a `with` block, or as the pytest fixture `timeward_kit`. Its server and data live in `home`."""
+    """Makes agents to test. Use it in a `with` block, or as the pytest fixture `timeward_kit`.
+
+    Its server and data live in `home`. A server that it has started stops with the block, unless `keep_server` is set.
+    """
 
     model: ScriptedModel
     """The model of the latest agent."""
 
-    def __init__(self, home: Path) -> None:
-        self.home, self._stack = home, ExitStack()
-        self._drivers: list[Driver] = []
+    def __init__(self, home: str | PathLike[str], *, keep_server: bool = False) -> None:
+        self.home = Path(home).absolute()
+        self._stack = ExitStack()
+        self._hostings: list[Hosting] = []
+        if not keep_server and not running_server(self.home):
+            self._stack.callback(stop_server, self.home)
 
     def __enter__(self) -> Self:
         return self
@@ -56,66 +63,72 @@ class Kit:
         A stand-in is a value to return, an exception to raise, a function, `TIMEOUT`, a `Hang`, or a list of these.
         Retries follow at once, unless `backoff` is set.
         """
-        tested = copy.copy(agent) if isinstance(agent, Agent) else Agent.from_file(agent)
+        original = agent if isinstance(agent, Agent) else Agent.from_file(agent)
         self.model = self._stack.enter_context(script if isinstance(script, ScriptedModel) else ScriptedModel(script))
-        names = {name for member in tested.definition.family for name in member.tools}
-        servers = {name for member in tested.definition.family for name in member.file.mcp}
+        family = original.definition.family
+        names = {name for member in family for name in member.tools}
+        servers = {name for member in family for name in member.file.mcp}
         for name, stand_in in (stand_ins or {}).items():
             if name not in names and server_of(name) not in servers:
-                raise TimewardError(f'{tested.name} has no tool "{name}" to stand in for; {suggest(name, names)}')
-            for item in stand_in if isinstance(stand_in, list) else [stand_in]:  # pyright: ignore[reportUnknownVariableType]
+                raise TimewardError(f'{original.name} has no tool "{name}" to stand in for; {suggest(name, names)}')
+            for item in cast(list[object], stand_in) if isinstance(stand_in, list) else [stand_in]:
                 if isinstance(item, Hang):
                     self._stack.callback(item.release)
-        definition = self._scripted(
-            tested.definition, stand_ins or {}, (lambda policy: policy) if backoff else _at_once
+        definition = original.definition.transformed(
+            partial(self._scripted, stand_ins=stand_ins or {}, backoff=backoff)
         )
-        tested.driver = Driver(definition, private_home=self.home)
-        self._drivers.append(tested.driver)
-        return tested
+        self._hostings.append(Hosting(definition, private_home=self.home))
+        return original.hosted(self._hostings[-1])
 
-    async def running(self, tool: str) -> Live:
+    async def running(self, tool: str) -> RunningAttempt:
         """Wait until an attempt of this tool, or of this model, has begun."""
         async with asyncio.timeout(_PATIENCE_S):
-            while not (lives := [live for live in self._lives() if live.attempt.call.name == tool and live.began]):
+            while True:
+                for running in self._attempts():
+                    if running.attempt.call.name == tool and running.began:
+                        return running
                 await asyncio.sleep(0.005)
-        return lives[0]
 
     async def fire_deadline(self, tool: str) -> None:
         """Wait until an attempt of this tool has begun, and let its soft deadline pass now."""
         (await self.running(tool)).halt("timeout")
 
-    def _lives(self) -> list[Live]:
-        return [live for driver in self._drivers for live in driver.lives if not live.stop.done()]
+    def _attempts(self) -> list[RunningAttempt]:
+        return [running for hosting in self._hostings for running in hosting.attempts if not running.stop.done()]
 
     def _time_out(self, call: ToolContext) -> None:
-        for live in self._lives():
-            if (live.run, live.attempt.call.id) == (call.run_id, call.call_id):
-                live.stop.get_loop().call_soon_threadsafe(live.halt, "timeout")
+        for running in self._attempts():
+            if running.run_id == call.run_id and running.attempt.call.id == call.call_id:
+                running.stop.get_loop().call_soon_threadsafe(running.halt, "timeout")
         while not call.cancelled:
             time.sleep(0.002)
 
-    def _scripted(
-        self, definition: Definition, stand_ins: Mapping[str, object], adjust: Callable[[Policy], Policy]
-    ) -> Definition:
+    def _scripted(self, definition: Definition, *, stand_ins: Mapping[str, object], backoff: bool) -> Definition:
         file = definition.file
         served = {name: mcp_tool(file, name, definition.folder) for name in stand_ins if server_of(name) in file.mcp}
         tools = {
             name: standing_in(tool, stand_ins[name], self._time_out) if name in stand_ins else tool
             for name, tool in (served | definition.tools).items()
         }
+
+        def adjusted(policy: Policy) -> Policy:
+            return policy if backoff else _without_backoff(policy)
+
         manifest = replace(
             definition.manifest,
-            models=tuple(m if split_model(m)[0] == "openai" else split_model(m)[1] for m in definition.manifest.models),
-            model_policy=adjust(definition.manifest.model_policy),
-            tools={name: replace(tool.spec, policy=adjust(tool.spec.policy)) for name, tool in tools.items()},
+            models=tuple(map(_on_the_scripted_server, definition.manifest.models)),
+            model_policy=adjusted(definition.manifest.model_policy),
+            tools={name: replace(tool.spec, policy=adjusted(tool.spec.policy)) for name, tool in tools.items()},
         )
-        agents = {name: self._scripted(agent, stand_ins, adjust) for name, agent in definition.agents.items()}
-        return replace(
-            definition, manifest=manifest, tools=tools, agents=agents, client_options=self.model.client_options
-        )
+        return replace(definition, manifest=manifest, tools=tools, client_options=self.model.client_options)
 
 
-def _at_once(policy: Policy) -> Policy:
-    return replace(
-        policy, failures={failure: replace(policy.treatment(failure), backoff_ms=0) for failure in DEFAULT_TREATMENTS}
-    )
+def _on_the_scripted_server(model: str) -> str:
+    """The model's name without a cloud platform, which the scripted server does not imitate."""
+    provider, name = split_model(model)
+    return model if provider == "openai" else name
+
+
+def _without_backoff(policy: Policy) -> Policy:
+    failures = {failure: replace(policy.treatment(failure), backoff_ms=0) for failure in DEFAULT_TREATMENTS}
+    return replace(policy, failures=failures)

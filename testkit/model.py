@@ -9,7 +9,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from ..core.conversation import CHARS_PER_TOKEN
+from ..core.messages import CHARS_PER_TOKEN
 from ..core.outcome import Json
 from .rules import anthropic_problems, openai_problems, signature
 from .script import ApiError, Line, Script, Turn

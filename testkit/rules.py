@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.conversation import THINKING, text_block
 from ..core.digest import digest
+from ..core.messages import THINKING, text_block
 from ..core.outcome import Json
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")

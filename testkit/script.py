@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..core.conversation import text_block
+from ..core.messages import text_block
 from ..core.outcome import Json
 
 Content = str | Json | Sequence[str | Json]

@@ -18,7 +18,7 @@ import psutil
 import yaml
 
 from programs import chromium_path
-from timeward.core.conversation import blocks_of, result_text
+from timeward.core.messages import blocks_of, result_text
 from timeward.testkit import ScriptedModel, assert_well_formed
 
 ROOT = Path(__file__).parent.parent

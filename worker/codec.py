@@ -27,7 +27,9 @@ from ..config.home import private_folder
 from ..core.errors import TimewardError
 
 KEY_VARIABLE = "TIMEWARD_ENCRYPTION_KEY"
-_FOR, _SIGNATURE, _KEY_ID = "timeward-for", "timeward-signature", "timeward-key"
+_FOR = "timeward-for"
+_SIGNATURE = "timeward-signature"
+_KEY_ID = "timeward-key"
 _ENCRYPTED = b"binary/encrypted"
 _SHORTEST_KEY = 32
 _NONCE_BYTES = 12
@@ -60,7 +62,7 @@ class _BoundCodec(PayloadCodec, WithSerializationContext):
 
 
 class Signer(_BoundCodec):
-    """The payload stays as it is, so the UI can show it."""
+    """Signs each payload. The payload itself stays as it is, so the UI can show it."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key
@@ -81,7 +83,7 @@ class Signer(_BoundCodec):
 
 
 class Cipher(_BoundCodec):
-    """AES-256-GCM. The first key encrypts, and every key decrypts."""
+    """Encrypts each payload with AES-256-GCM. The first key encrypts, and every key decrypts."""
 
     def __init__(self, keys: Sequence[str], signer: Signer | None = None, accept_plain: bool = False) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -92,10 +94,12 @@ class Cipher(_BoundCodec):
             )
         secrets = [hashlib.sha256(key.encode()).digest() for key in keys]
         self._keys = {hmac.digest(secret, b"id", "sha256").hex()[:8].encode(): AESGCM(secret) for secret in secrets}
-        self._signer, self._accept_plain = signer, accept_plain
+        self._signer = signer
+        self._accept_plain = accept_plain
 
     def seal(self, payload: Payload, workflow: bytes) -> Payload:
-        (name, key), nonce = next(iter(self._keys.items())), os.urandom(_NONCE_BYTES)
+        name, key = next(iter(self._keys.items()))
+        nonce = os.urandom(_NONCE_BYTES)
         data = nonce + key.encrypt(nonce, payload.SerializeToString(), workflow)
         return Payload(metadata={"encoding": _ENCRYPTED, _KEY_ID: name, _FOR: workflow}, data=data)
 
@@ -105,13 +109,14 @@ class Cipher(_BoundCodec):
         if payload.metadata.get("encoding") != _ENCRYPTED:
             return payload if self._accept_plain else self._signer and self._signer.open(payload, workflow)
         with suppress(KeyError, ValueError, InvalidTag):
-            key, data = self._keys[payload.metadata.get(_KEY_ID, b"")], payload.data
+            key = self._keys[payload.metadata.get(_KEY_ID, b"")]
+            data = payload.data
             return Payload.FromString(key.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], workflow))
         return None
 
 
 def data_converter(signing_home: Path | None = None, *, accept_plain: bool = False) -> DataConverter:
-    """Encrypts if a key is set. Otherwise it signs, given the home folder that holds the signing key."""
+    """A converter that encrypts if a key is set. Otherwise it signs, given the folder that holds the signing key."""
     signer = Signer(_signing_key(signing_home)) if signing_home else None
     keys = [key.strip() for key in os.environ.get(KEY_VARIABLE, "").split(",") if key.strip()]
     if not keys:
@@ -125,5 +130,6 @@ def _signing_key(home: Path) -> bytes:
     with FileLock(f"{file}.lock"):
         if not file.exists() or not file.stat().st_size:
             file.touch(0o600)
+            file.chmod(0o600)
             file.write_bytes(os.urandom(32))
         return file.read_bytes()

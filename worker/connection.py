@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +11,7 @@ from functools import cache
 from math import inf
 from pathlib import Path
 from time import monotonic, time
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import psutil
@@ -33,27 +32,27 @@ from ..workflows.display import ATTRIBUTES
 from .codec import KEY_VARIABLE, data_converter
 from .server import Server, running_server, start_server
 
-T = TypeVar("T")
 _CONNECT_S = 4
 _RETENTION = Duration(seconds=30 * 86_400)
 _LONG_POLL_S = 70
-_UNTOUCHED_S = 2
+_LEAST_RETENTION_MS = 86_400_000
 _ASK_AGAIN_S = 10
 
 
 @dataclass
 class Connection:
+    """A Temporal client, and what is known of its server."""
+
     client: Client
     home: Path
     server: Server | None = None
     """The embedded server, if that is the one."""
     _indexed: bool = False
     _asked_at: float = -inf
-
-    async def itself(self) -> "Connection":
-        return self
+    _retention_ms: int | None = None
 
     def link(self, run: str) -> str | None:
+        """The address of a run's page in the Temporal UI, if that is known."""
         ui = os.environ.get("TIMEWARD_UI_URL", "").rstrip("/") or (self.server and self.server.ui)
         return ui and f"{ui}/namespaces/{quote(self.client.namespace, safe='')}/workflows/{quote(run, safe='')}"
 
@@ -74,7 +73,18 @@ class Connection:
             self._asked_at = monotonic()
         return self._indexed
 
+    async def retention_ms(self) -> int:
+        """How long the server keeps a closed execution. If it does not say, the least that is usual."""
+        if self._retention_ms is None:
+            self._retention_ms = _LEAST_RETENTION_MS
+            with suppress(RPCError):
+                request = DescribeNamespaceRequest(namespace=self.client.namespace)
+                namespace = await self.client.workflow_service.describe_namespace(request)
+                self._retention_ms = namespace.config.workflow_execution_retention_ttl.ToMilliseconds()
+        return self._retention_ms
+
     async def has_worker(self, queue: str, *, activities: bool = False) -> bool:
+        """Whether a worker polls a queue. One on another host is still listed for a minute after it has left."""
         kind = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY if activities else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
         request = DescribeTaskQueueRequest(
             namespace=self.client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
@@ -82,39 +92,10 @@ class Connection:
         pollers = (await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers
         return any(p.last_access_time.ToSeconds() > time() - _LONG_POLL_S and _may_live(p.identity) for p in pollers)
 
-    async def attend(self, run: str, work: Awaitable[T], stand_in: Callable[[], Awaitable[object]]) -> T:
-        """Await what other workers should do for a run. The server lists a worker for a minute after it has left, so
-        `stand_in` is called whenever a task of the run's lies untouched."""
-        task, watch = asyncio.ensure_future(work), asyncio.create_task(self._stand_by(run, stand_in))
-        try:
-            await asyncio.wait((task, watch), return_when=asyncio.FIRST_COMPLETED)
-            if watch.done():
-                watch.result()
-            return task.result()
-        finally:
-            # The work may need a worker to wind up.
-            for one in (task, watch):
-                one.cancel()
-                await asyncio.wait((one,))
-
     async def revive(self) -> None:
         """Start the embedded server again if it has died."""
         if self.server and not self.server.process:
             self.server = await asyncio.to_thread(start_server, self.home)
-
-    async def _stand_by(self, run: str, stand_in: Callable[[], Awaitable[object]]) -> None:
-        untouched: set[int] = set()
-        while True:
-            await asyncio.sleep(_UNTOUCHED_S)
-            with suppress(RPCError):
-                found, before = (await self.client.get_workflow_handle(run).describe()).raw_description, untouched
-                due = [
-                    task.scheduled_time for task in found.pending_activities if not task.HasField("last_started_time")
-                ]
-                if not found.pending_workflow_task.HasField("started_time"):
-                    due.append(found.pending_workflow_task.scheduled_time)
-                if (untouched := {at.ToNanoseconds() for at in due} - {0}) & before:
-                    await stand_in()
 
     async def _has_attributes(self) -> bool:
         try:
@@ -128,7 +109,7 @@ class Connection:
 
 
 def _may_live(identity: str) -> bool:
-    """The server remembers a poller for minutes. Of one on this host we can know better."""
+    """Whether a poller may still be there. Of one on this host, we can know better than the server."""
     pid, _, host = identity.partition("@")
     if host != socket.gethostname() or not pid.isdigit():
         return True
@@ -139,7 +120,7 @@ def _may_live(identity: str) -> bool:
 
 @cache
 def sdk_runtime() -> runtime.Runtime:
-    """Its core prints to the console unless told to log."""
+    """The SDK's runtime, set to log what its core would print to the console."""
     forwarding = runtime.LogForwardingConfig(logging.getLogger("timeward.temporal"))
     logging.getLogger("timeward.temporal").addHandler(logging.NullHandler())
     logs = runtime.LoggingConfig(runtime.TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
@@ -159,8 +140,9 @@ _open: dict[object, Connection] = {}
 
 
 async def connect(private_home: Path | None = None) -> Connection:
-    """With `private_home`, the embedded server of that folder, whatever the environment says."""
-    home, settings = private_home or default_home(), {} if private_home else configured_server()
+    """Connect to the server that the environment names, or with `private_home` to that folder's embedded one."""
+    home = private_home or default_home()
+    settings = {} if private_home else configured_server()
     key = (home, repr(settings), os.environ.get(KEY_VARIABLE), os.environ.get("TIMEWARD_ACCEPT_PLAIN"), os.getpid())
     known = _open.get(key)
     if not known or (known.server and known.server != running_server(home)):
@@ -169,7 +151,8 @@ async def connect(private_home: Path | None = None) -> Connection:
 
 
 async def _connect_to(home: Path, settings: dict[str, Any]) -> Connection:
-    converter, namespace = data_converter(), settings.setdefault("namespace", "default")
+    converter = data_converter()
+    namespace = settings.setdefault("namespace", "default")
     try:
         async with asyncio.timeout(_CONNECT_S):
             client = await Client.connect(**settings, data_converter=converter, runtime=sdk_runtime())
@@ -192,7 +175,8 @@ def _brief(error: Exception) -> str:
 
 async def _connect_embedded(home: Path) -> Connection:
     converter = data_converter(home)
-    server, deadline = await asyncio.to_thread(start_server, home), monotonic() + 20
+    server = await asyncio.to_thread(start_server, home)
+    deadline = monotonic() + 20
     while True:
         try:
             async with asyncio.timeout(_CONNECT_S):
@@ -213,7 +197,7 @@ async def _connect_embedded(home: Path) -> Connection:
 
 
 async def _keep_runs(client: Client) -> None:
-    """The dev server forgets a closed run after a day."""
+    """Have the dev server keep a closed run for 30 days, and not for one."""
     service = client.workflow_service
     namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     if namespace.config.workflow_execution_retention_ttl.seconds < _RETENTION.seconds:

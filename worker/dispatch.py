@@ -1,162 +1,229 @@
 """The one activity function. It is dynamic, so that each activity can bear its tool's name."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from ..activities.endings import never_began
-from ..activities.live import Live
-from ..activities.opening import open_execution
+from ..activities.deploy import Deployment
+from ..activities.endings import failed_in_worker
+from ..activities.open import Opener
+from ..activities.running import RunningAttempt
+from ..activities.tools.toolbox import Preparation
+from ..core.attempt import MODEL_ROLES, OWED_ROLES, Attempt
 from ..core.errors import TimewardError
-from ..core.events import Event, events_of
-from ..core.outcome import Outcome
-from ..core.protocol import Attempt, Open, Opening, Request
-from ..core.receipt import MODEL_ROLES
-from ..workflows.payloads import PAGE_SIGNAL, OrdinaryFailureError, pack, paginate, unpack
-from .claims import Claims
+from ..core.events import events_of
+from ..core.outcome import NOT_BEGUN, Outcome
+from ..core.protocol import REJECTIONS, Declined, FindRepeat, Open, Opening, Reopen, Request, Response, execution_tag
+from ..core.tasks import alongside
+from ..history import live
+from ..history.repeats import find_repeat
+from ..history.version1 import is_version1
+from ..workflows.payloads import OrdinaryFailureError, unpack
+from .claims import Claims, CopyError
+from .connection import Connection
+from .delivery import Deliveries, send_pages
 from .heartbeat import Heartbeat
 from .logs import log_event
-from .runtime import Member, Runtime
+from .worker import AgentWorker, Member
 
 T = TypeVar("T")
-_MESSAGE_CHARS = 600
 
 
-logging.getLogger("temporalio.activity").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], OrdinaryFailureError))
-)
+@dataclass(frozen=True)
+class Served:
+    """The agent that a dispatcher serves."""
+
+    worker: AgentWorker
+    deployment: Deployment
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Dispatch:
-    runtime: Runtime | None
+    """Takes the activities of some queues, and hands each to the part of the worker that does its work."""
+
+    connection: Connection
+    agent: Served | None
     """Without one it can only record, which is enough to wind a cancelled run up."""
-    dead_letter_queue: str
-    tool_queue: str | None
-    indexed: Callable[[], Awaitable[bool]]
     claims: Claims | None
-    publish: Callable[[Event], None]
     winding_up: bool = False
     """The run is cancelled, though its workflow may not know yet."""
+    deliveries: Deliveries = field(default_factory=Deliveries)
 
     @activity.defn(dynamic=True)
     async def perform(self, arguments: Sequence[RawValue]) -> RawValue:
+        request = _read(arguments)
         info = activity.info()
-        try:
-            request = unpack(Request, arguments[0].payload)
-        except (ValueError, IndexError):
-            raise ApplicationError("this request was not written with this worker's key", non_retryable=True) from None
-        if self.claims and not self.claims.admit(request, info.workflow_run_id or "", info.activity_id):
-            raise ApplicationError(
-                "this request is a copy; to go back in a run, use `timeward fork`", non_retryable=True
-            )
-        await self._tell(info.workflow_id or "", request)
+        address = f"{execution_tag(info.workflow_run_id or '')}/{info.activity_id}"
+        if self.claims and request.address != address:
+            raise _rejection("copy")
+        await self._observe(request)
+        if isinstance(request.work, Attempt):
+            return await self._attempt(request, request.work)
         if request.work is None:
-            return pack(Outcome())
-        if isinstance(request.work, Open):
-            return await _hand_over(await _beating(self._open(request, request.work)), request)
-        outcome = await self._attempt(info.workflow_id or "", request, request.work)
-        if outcome.ok:
-            return await _hand_over(outcome, request)
-        message = outcome.text.partition("\n")[0][:_MESSAGE_CHARS]
-        if outcome.tail and outcome.tail != message:
-            message += f"\n{outcome.tail[-_MESSAGE_CHARS:]}"
-        raise OrdinaryFailureError(message, pack(outcome), type=outcome.failure or "cancelled")
-
-    async def _tell(self, run: str, request: Request) -> None:
-        runtime = self.runtime
-        member = runtime and runtime.members.get(request.agent[1:])
-        if runtime:
-            runtime.transcripts.note(request)
-        for event in events_of(run, request):
-            self.publish(event)
-            log_event(event)
-            if runtime and runtime.telemetry:
-                runtime.telemetry.record(request, event)
-            if event.ended and runtime and member and not runtime.shared.keeps_jobs:
-                await member.toolbox.builtins.end_jobs(run)
-
-    def _member(self, request: Request) -> tuple[Runtime, Member]:
-        if not self.runtime or request.agent[1:] not in self.runtime.members:
-            raise ApplicationError(f"this worker has no agent {'/'.join(request.agent)}", non_retryable=True)
-        return self.runtime, self.runtime.members[request.agent[1:]]
-
-    async def _open(self, request: Request, work: Open) -> Opening:
-        runtime, member = self._member(request)
-        manifest, indexed = member.definition.manifest, await self.indexed()
-        blank = Opening(manifest, self.dead_letter_queue, self.tool_queue, indexed, address=request.address)
-        if work.origin and work.origin.execution:
-            runtime.transcripts.forget(work.origin.execution)
+            return await send_pages(Response(request.address))
         try:
-            opening = await open_execution(work, member.toolbox, blank)
+            async with alongside(_keep_beating()):
+                response = await self._other_work(request, request.work)
+                return await send_pages(replace(response, address=request.address))
+        except CopyError:
+            raise _rejection("copy") from None
         except TimewardError as error:
-            raise ApplicationError(str(error), non_retryable=True) from None
-        for server, problem in opening.problems.items():
-            self.publish(Event("notice", activity.info().workflow_id or "", f"{server}: {problem}"))
-        runtime.transcripts.opened(opening, request)
-        return opening
+            raise OrdinaryFailureError(str(error), type="TimewardError") from None
 
-    async def _attempt(self, run: str, request: Request, attempt: Attempt) -> Outcome:
+    async def _observe(self, request: Request) -> None:
+        """Take note of the journal entries that an activity carries."""
+        run_id = activity.info().workflow_id or ""
+        worker = self.agent and self.agent.worker
+        self.deliveries.confirm(request)
+        if worker:
+            worker.cache.observe(request)
+        for event in events_of(run_id, request):
+            log_event(event)
+            if worker and worker.telemetry:
+                worker.telemetry.record(request, event)
+            if event.ended and worker and (member := worker.member(request.agent)):
+                await member.toolbox.builtins.run_ended(run_id)
+
+    async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat) -> Response:
+        info = activity.info()
+        if isinstance(work, FindRepeat):
+            return Response(outcome=Outcome(await find_repeat(activity.client(), info.workflow_id or "", work)))
+        if not self.agent or not (member := self.agent.worker.member(request.agent)):
+            raise TimewardError(_no_such_agent(request))
+        cache = self.agent.worker.cache
+        opener = Opener(
+            definition=member.definition,
+            toolbox=member.toolbox,
+            deployment=self.agent.deployment,
+            indexed=await self.connection.indexed(),
+            retention_ms=await self.connection.retention_ms(),
+        )
+        if isinstance(work, Reopen):
+            cached = await cache.of(request)
+            if opening := await opener.reopen(work, cached.openings[request.opening]):
+                cached.add_opening(request.number, opening)
+            return Response(opening=opening)
+        if self.claims:
+            self.claims.claim_execution(work.nonce, info.workflow_run_id or "", age_ms=work.age_ms)
+        if work.origin and work.origin.execution and not work.origin.step:
+            cache.forget(work.origin.execution)
+        opening, conversation = await opener.open(work)
+        cache.opened(request, opening, work.context, conversation)
+        return Response(opening=opening)
+
+    async def _attempt(self, request: Request, attempt: Attempt) -> RawValue:
+        info = activity.info()
+        execution_id = info.workflow_run_id or ""
+        running = RunningAttempt(info.workflow_id or "", attempt, partial(live.announce, execution_id, request.number))
+        with Heartbeat(running) as heartbeat, live.offering(execution_id, request.number, lambda: running.snapshot):
+            response = await _uninterrupted(self._respond(request, running, heartbeat), running)
+            return await self.deliveries.deliver(request, response, running)
+
+    async def _respond(self, request: Request, running: RunningAttempt, heartbeat: Heartbeat) -> Response:
+        """Make an attempt, or decline it. Whatever goes wrong on the way is its outcome."""
         arrived = time.time()
-        if self.winding_up and attempt.role not in ("reset", "notice"):
-            await asyncio.sleep(0.2)
-            return replace(never_began("cancelled"), address=request.address)
-        (runtime, member), live = self._member(request), Live(run, attempt, self.publish)
-
-        async def work(heartbeat: Heartbeat) -> Outcome:
-            if attempt.role in MODEL_ROLES:
-                return await member.models.attempt(live, await runtime.transcripts.current(request))
-            return await member.toolbox.attempt(live, heartbeat.fence)
-
-        runtime.lives[run, request.activity] = live
+        attempts = self.agent.worker.attempts if self.agent else set[RunningAttempt]()
+        attempts.add(running)
         try:
-            with Heartbeat(live) as heartbeat:
-                outcome = await _uninterrupted(work(heartbeat), live)
+            result = await self._make(request, running, heartbeat)
+        except Exception as error:
+            secrets = self.agent.worker.environment.known_secrets if self.agent else ()
+            result = failed_in_worker(error, secrets, began=running.began is not None)
         finally:
-            runtime.lives.pop((run, request.activity), None)
-        began = time.time() - (time.monotonic() - live.began) if live.began else arrived
-        outcome = replace(outcome, started_at=round(began * 1000), address=request.address)
-        runtime.transcripts.keep(outcome)
-        return outcome
+            attempts.discard(running)
+        if isinstance(result, Declined):
+            return Response(request.address, declined=result)
+        began = time.time() - (time.monotonic() - running.began) if running.began else arrived
+        return Response(request.address, outcome=replace(result, started_at=round(began * 1000)))
+
+    async def _make(self, request: Request, running: RunningAttempt, heartbeat: Heartbeat) -> Outcome | Declined:
+        attempt = running.attempt
+        if self.winding_up and attempt.role not in OWED_ROLES:
+            # Gives the workflow time to learn of the cancel.
+            await asyncio.sleep(0.2)
+            return NOT_BEGUN
+        if not self.agent:
+            return Outcome(f"It did not run: {_no_such_agent(request)}.", "denied")
+        deployment = self.agent.deployment
+        member = self.agent.worker.member(request.agent)
+        if not member:
+            gone = Outcome(f"It did not run: {_no_such_agent(request)}.", "permanent")
+            return gone if attempt.stranded else Declined("older")
+        is_model = attempt.role in MODEL_ROLES
+        cached = await self.agent.worker.cache.of(request, folded=is_model)
+        opening = cached.openings[request.opening]
+        if is_model:
+            declined = await deployment.objection(opening, fits=True, stranded=attempt.stranded)
+            result = declined or await member.models.attempt(running, opening.manifest, cached)
+        else:
+            preparation = Preparation(fence=self._fence(request, heartbeat), run_context=cached.context)
+            result = await _use_tool(member, deployment, opening, running, preparation)
+        if isinstance(result, Outcome):
+            cached.add_outcome(request.number, result)
+        return result
+
+    def _fence(self, request: Request, heartbeat: Heartbeat) -> Callable[[], Awaitable[None]]:
+        """What a write must pass before it begins. It may be tried again, after a shortage."""
+        claimed = False
+
+        async def fence() -> None:
+            nonlocal claimed
+            if self.claims and not claimed:
+                self.claims.claim_write(activity.info().workflow_run_id or "", request.number)
+                claimed = True
+            await heartbeat.fence()
+
+        return fence
 
 
-async def _uninterrupted(work: Coroutine[Any, Any, T], live: Live) -> T:
-    """The SDK cancels an activity for many reasons. The attempt is told which, and still gives an outcome."""
+async def _use_tool(
+    member: Member, deployment: Deployment, opening: Opening, running: RunningAttempt, preparation: Preparation
+) -> Outcome | Declined:
+    """Run a tool, unless this worker's version of it is not one that the run may use."""
+    tool = await member.toolbox.find(running)
+    fits = deployment.fits(tool and tool.spec, opening)
+    if declined := await deployment.objection(opening, fits=fits, stranded=running.attempt.stranded):
+        return declined
+    assert tool
+    return await member.toolbox.attempt(tool, running, preparation)
+
+
+def _read(arguments: Sequence[RawValue]) -> Request:
+    try:
+        return unpack(Request, arguments[0].payload)
+    except (ValueError, IndexError):
+        is_old = arguments and is_version1(arguments[0].payload.data)
+        raise _rejection("old_format" if is_old else "wrong_key") from None
+
+
+def _rejection(kind: str) -> ApplicationError:
+    return OrdinaryFailureError(REJECTIONS[kind], type=kind)
+
+
+def _no_such_agent(request: Request) -> str:
+    return f"this worker has no agent {'/'.join(request.agent)}"
+
+
+async def _uninterrupted(work: Coroutine[Any, Any, T], running: RunningAttempt) -> T:
+    """Shield an attempt from the SDK's cancellations. It is told of each, and still gives an outcome."""
     task = asyncio.create_task(work)
     while not task.done():
         try:
             await asyncio.wait((task,))
         except asyncio.CancelledError:
             details = activity.cancellation_details()
-            live.halt("cancelled" if details and details.cancel_requested else "worker_lost")
+            running.halt("cancelled" if details and details.cancel_requested else "worker_lost")
     return task.result()
 
 
-async def _beating(work: Coroutine[Any, Any, T]) -> T:
-    task = asyncio.create_task(work)
-    try:
-        while not (await asyncio.wait((task,), timeout=1))[0]:
-            activity.heartbeat()
-        return task.result()
-    finally:
-        task.cancel()
-
-
-async def _hand_over(result: Outcome | Opening, request: Request) -> RawValue:
-    *pages, last = paginate(result, request.address)
-    info = activity.info()
-    for page in pages:
+async def _keep_beating() -> None:
+    while True:
+        await asyncio.sleep(1)
         activity.heartbeat()
-        await (
-            activity.client()
-            .get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
-            .signal(PAGE_SIGNAL, page)
-        )
-    return last

@@ -51,20 +51,20 @@ def _listening(host: str, port: int, handler: type[_Handler]) -> Generator[int]:
 
 @contextmanager
 def health_endpoint(host: str, port: int, status: Callable[[], str]) -> Generator[int]:
-    """200 while `status` gives "ok", else 503."""
+    """Answer with 200 while `status` returns "ok", and else with 503. Yields the port."""
 
-    class Health(_Handler):
+    class _Health(_Handler):
         def do_GET(self) -> None:
             now = status()
             self.answer(200 if now == "ok" else 503, json.dumps({"status": now}))
 
-    with _listening(host, port, Health) as bound:
+    with _listening(host, port, _Health) as bound:
         yield bound
 
 
 @contextmanager
 def codec_endpoint(port: int, codec: PayloadCodec, origin: str, token: str) -> Generator[int]:
-    """It only decodes, on loopback, for the UI's own pages, under a path that other local users cannot guess."""
+    """Decode payloads for the UI's own pages, on loopback, under a path that other local users cannot guess."""
     allowed = "{0.scheme}://{0.netloc}".format(urlsplit(origin))
     cors = {
         "Access_Control_Allow_Origin": allowed,
@@ -72,7 +72,7 @@ def codec_endpoint(port: int, codec: PayloadCodec, origin: str, token: str) -> G
         "Access_Control_Allow_Credentials": "true",
     }
 
-    class Codec(_Handler):
+    class _Codec(_Handler):
         def do_OPTIONS(self) -> None:
             self.answer(200, **cors)
 
@@ -88,5 +88,5 @@ def codec_endpoint(port: int, codec: PayloadCodec, origin: str, token: str) -> G
                 200, json_format.MessageToJson(Payloads(payloads=asyncio.run(codec.decode(payloads)))), **cors
             )
 
-    with _listening("127.0.0.1", port, Codec) as bound:
+    with _listening("127.0.0.1", port, _Codec) as bound:
         yield bound

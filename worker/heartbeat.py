@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Callable
 from datetime import timedelta
 from time import monotonic
-from types import TracebackType
 from typing import ClassVar, Self
 
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError
+from temporalio.client import AsyncActivityCancelledError, AsyncActivityHandle
 from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..activities.live import Live
+from ..activities.running import RunningAttempt
 from ..workflows.payloads import pack
 
 _QUICKEST_S = 0.3
@@ -20,29 +19,40 @@ _QUICKEST_S = 0.3
 _BEATS_A_SECOND = 50
 _SDK_PATIENCE_S = 2
 """Beyond the timeout. The SDK cancels an activity that never tells it of a heartbeat."""
+_LONGEST_TRY_S = 2
+"""The SDK's own retries back off for longer, and would miss a server that is back just before the lease ends."""
+
+
+def own_handle() -> AsyncActivityHandle:
+    """The current activity, as a client addresses it."""
+    info = activity.info()
+    context = WorkflowSerializationContext(info.namespace, info.workflow_id or "")
+    return activity.client().get_async_activity_handle(task_token=info.task_token).with_context(context)
 
 
 class Heartbeat:
+    """Keeps an attempt's lease, for as long as its `with` block runs."""
+
     _beating: ClassVar[int] = 0
 
-    def __init__(self, live: Live) -> None:
-        self._live, self._info = live, activity.info()
-        self._timeout_s = (self._info.heartbeat_timeout or timedelta(seconds=5)).total_seconds()
+    def __init__(self, running: RunningAttempt) -> None:
+        self._running = running
+        self._timeout_s = (activity.info().heartbeat_timeout or timedelta(seconds=5)).total_seconds()
         self._told_sdk_at = monotonic()
-        live.renew(monotonic() + self._timeout_s)
+        running.renew(monotonic() + self._timeout_s)
 
     def __enter__(self) -> Self:
         Heartbeat._beating += 1
         self._cancel: Callable[[], object] = asyncio.get_running_loop().call_later(self._interval(), self._start).cancel
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         Heartbeat._beating -= 1
         self._cancel()
 
     async def fence(self) -> None:
-        """Returns once the server has said that this attempt still counts, or the attempt is halted."""
-        while not self._live.halted and not await self._beat():
+        """Wait until the server has said that this attempt still counts, or the attempt is halted."""
+        while not self._running.halted and not await self._beat():
             await asyncio.sleep(0.05)
 
     def _interval(self) -> float:
@@ -52,30 +62,30 @@ class Heartbeat:
         self._cancel = asyncio.create_task(self._keep_beating()).cancel
 
     async def _keep_beating(self) -> None:
-        while self._live.halted != "worker_lost":
+        while self._running.halted != "worker_lost":
             due = monotonic() + self._interval()
             await self._beat()
             if monotonic() - self._told_sdk_at > self._timeout_s * 2 / 3 + _SDK_PATIENCE_S:
                 self._told_sdk_at = monotonic()
-                activity.heartbeat(pack(self._live.pulse))
+                activity.heartbeat(pack(self._running.snapshot))
             await asyncio.sleep(due - monotonic())
-        self._live.halt("worker_lost")
+        self._running.halt("worker_lost")
 
     async def _beat(self) -> bool:
-        info, sent = self._info, monotonic()
-        context = WorkflowSerializationContext(info.namespace, info.workflow_id or "")
-        handle = activity.client().get_async_activity_handle(task_token=info.task_token).with_context(context)
+        """Send one heartbeat, and return whether the server acknowledged it."""
+        running = self._running
+        sent = monotonic()
         try:
-            async with asyncio.timeout(self._live.lease - sent):
-                await handle.heartbeat(pack(self._live.pulse))
+            async with asyncio.timeout(min(running.lease - sent, max(_LONGEST_TRY_S, self._timeout_s / 3))):
+                await own_handle().heartbeat(pack(running.snapshot))
         except AsyncActivityCancelledError:
-            self._live.halt("cancelled")
+            running.halt("cancelled")
         except TimeoutError:
             return False
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                self._live.lease = 0
-                self._live.halt("worker_lost")
+                running.lease = 0
+                running.halt("worker_lost")
             return False
-        self._live.renew(sent + self._timeout_s)
+        running.renew(sent + self._timeout_s)
         return True

@@ -30,10 +30,12 @@ def log_event(event: Event) -> None:
     elif approval := event.approval:
         logger.info("approval needed", extra={"run": event.run, "tool": approval.tool})
     elif ended := event.ended:
-        logger.info("run ended", extra={"run": event.run, "step": ended.state.step, "stop_reason": ended.stop_reason})
+        logger.info("run ended", extra={"run": event.run, "step": ended.steps, "stop_reason": ended.stop_reason})
 
 
 class JsonLines(logging.Formatter):
+    """Formats each record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

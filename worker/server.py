@@ -33,6 +33,8 @@ SETTINGS = {
 
 @dataclass(frozen=True)
 class Server:
+    """The embedded server of one home folder, as it was last started."""
+
     pid: int
     created: float
     port: int
@@ -77,7 +79,7 @@ def start_server(home: Path) -> Server:
 
 
 def stop_server(home: Path) -> bool:
-    """Gives whether it was running. Its data stays."""
+    """Stop the embedded server, and return whether it was running. Its data stays."""
     with FileLock(private_folder(home, "server") / "lock"):
         server = running_server(home)
         if not server or not (process := server.process):
@@ -99,7 +101,7 @@ def _last(home: Path) -> Server | None:
 
 
 def _launch(folder: Path, last: Server | None) -> Server:
-    """On the ports that it had before if they are free, so that links and running workers still reach it."""
+    """Start the server, on its earlier ports if they are free, so that links and running workers still reach it."""
     port, ui_port = free_ports(*((last.port, last.ui_port) if last else (0, 0)))
     command = [temporal_binary(), "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"]
     command += ["--port", str(port), "--ui-port", str(ui_port), "--db-filename", str(folder / "temporal.db")]
@@ -109,7 +111,14 @@ def _launch(folder: Path, last: Server | None) -> Server:
     env = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder, env=env, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=env,
+            umask=0o077,
+            start_new_session=True,
         )
     server = Server(process.pid, _age(psutil.Process(process.pid)), port, ui_port)
     threading.Thread(target=process.wait, daemon=True).start()
@@ -118,7 +127,7 @@ def _launch(folder: Path, last: Server | None) -> Server:
 
 
 def free_ports(*wanted: int) -> list[int]:
-    """Each as wanted if it is free, or else any."""
+    """A free port for each wanted one: that very port if it is free, or else any."""
     ports: list[int] = []
     with ExitStack() as held:
         for port in wanted:

@@ -2,26 +2,42 @@
 
 import os
 import threading
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from time import monotonic, time_ns
 from typing import Any
 
 from ..config.prices import split_model
+from ..core.attempt import MODEL_ROLES
 from ..core.digest import span_id
 from ..core.events import Event
 from ..core.journal import Ended
 from ..core.protocol import Request
-from ..core.receipt import MODEL_ROLES, Receipt
+from ..core.receipt import Receipt
 
 _FLUSH_S = 1
 _PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1800)
 _TOKENS = tuple(4**power for power in range(12))
+_RECEIPT_FIELDS = (
+    "step", "attempt", "role", "result", "decision", "outcome_unknown", "queued_ms", "signal", "exit_code",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Span:
+    name: str
+    trace: str
+    parent: str
+    id: str
+    started_ms: int
+    ended_ms: int
+    attributes: dict[str, Any]
 
 
 def telemetry() -> "Telemetry | None":
-    """One for each process and setting. None unless the standard variables name a collector."""
+    """The exporter of this process. None unless the standard variables name a collector."""
     settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("OTEL_")))
     return _telemetry(settings) if _wanted("TRACES") or _wanted("METRICS") else None
 
@@ -32,7 +48,8 @@ def _telemetry(_: object) -> "Telemetry":
 
 
 def _wanted(signal: str) -> bool:
-    env, choice = os.environ, os.environ.get(f"OTEL_{signal}_EXPORTER", "")
+    env = os.environ
+    choice = env.get(f"OTEL_{signal}_EXPORTER", "")
     named = (
         env.get("OTEL_EXPORTER_OTLP_ENDPOINT") or env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or "otlp" in choice
     )
@@ -62,6 +79,8 @@ class _GivenIds:
 
 
 class Telemetry:
+    """Makes spans and metrics of the events that activities carry."""
+
     def __init__(self) -> None:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
@@ -79,35 +98,32 @@ class Telemetry:
         metrics = MeterProvider(
             [PeriodicExportingMetricReader(one) for one in exporters], resource, shutdown_on_exit=False
         )
-        self._providers, self._tracer, meter = (
-            (traces, metrics),
-            traces.get_tracer("timeward"),
-            metrics.get_meter("timeward"),
+        self._providers = [traces, metrics]
+        self._tracer = traces.get_tracer("timeward")
+        meter = metrics.get_meter("timeward")
+        self._model_seconds = meter.create_histogram(
+            "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
         )
-        self._durations = {
-            True: meter.create_histogram(
-                "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
-            ),
-            False: meter.create_histogram("timeward.tool.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS),
-        }
+        self._tool_seconds = meter.create_histogram(
+            "timeward.tool.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+        )
         self._tokens = meter.create_histogram(
             "gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS
         )
-        self._counters = {
-            name: meter.create_counter(f"timeward.{name}") for name in ("timeouts", "retries", "dead_letters")
-        }
+        self._timeouts = meter.create_counter("timeward.timeouts")
+        self._retries = meter.create_counter("timeward.retries")
+        self._dead_letters = meter.create_counter("timeward.dead_letters")
         self._with_content = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() == "true"
 
     def record(self, request: Request, event: Event) -> None:
-        trace, _, run_span = request.trace.partition("-")
         common = {"gen_ai.agent.name": "/".join(request.agent), "gen_ai.conversation.id": event.run}
         if event.receipt:
-            self._attempt(trace, run_span, event.receipt, common)
+            self._attempt(request, event.receipt, common)
         elif event.ended:
-            self._run(trace, event.ended, common)
+            self._run(request, event.ended, common)
 
     def flush(self) -> None:
-        """A collector that is down holds up an exit for no more than a second."""
+        """Send what is buffered. A collector that is down holds this up for no more than a second."""
         threads = [threading.Thread(target=provider.force_flush, daemon=True) for provider in self._providers]
         deadline = monotonic() + _FLUSH_S
         for thread in threads:
@@ -115,35 +131,22 @@ class Telemetry:
         for thread in threads:
             thread.join(max(0, deadline - monotonic()))
 
-    def _attempt(self, trace: str, run_span: str, receipt: Receipt, common: dict[str, Any]) -> None:
-        is_model, usage = receipt.role in MODEL_ROLES, receipt.usage
+    def _attempt(self, request: Request, receipt: Receipt, common: dict[str, Any]) -> None:
+        is_model = receipt.role in MODEL_ROLES
         if is_model:
             provider, name = split_model(receipt.tool)
             labels = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
         else:
-            name, labels = receipt.tool, {"gen_ai.tool.name": receipt.tool}
+            name = receipt.tool
+            labels = {"gen_ai.tool.name": name}
         operation = "chat" if is_model else "execute_tool"
         labels |= {"gen_ai.operation.name": operation, "timeward.class": receipt.tool_class}
-        labels |= {} if receipt.result == "ok" else {"error.type": receipt.failure or "cancelled"}
-        details: dict[str, Any] = {
-            f"timeward.{field}": getattr(receipt, field)
-            for field in (
-                "step",
-                "attempt",
-                "role",
-                "result",
-                "decision",
-                "outcome_unknown",
-                "queued_ms",
-                "signal",
-                "exit_code",
-            )
-        }
-        details |= {
-            "timeward.budget.soft_ms": receipt.budget.soft_ms,
-            "timeward.budget.hard_ms": receipt.budget.hard_ms,
-        }
-        if is_model and usage:
+        if receipt.result != "ok":
+            labels["error.type"] = receipt.failure or "cancelled"
+        details: dict[str, Any] = {f"timeward.{field}": getattr(receipt, field) for field in _RECEIPT_FIELDS}
+        details["timeward.budget.soft_ms"] = receipt.budget.soft_ms
+        details["timeward.budget.hard_ms"] = receipt.budget.hard_ms
+        if is_model and (usage := receipt.usage):
             details["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_input_tokens
             details["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_creation_input_tokens
             for kind, count in (("input", usage.prompt_tokens), ("output", usage.output_tokens)):
@@ -152,44 +155,69 @@ class Telemetry:
         if not is_model:
             details["gen_ai.tool.call.id"] = receipt.tool_use_id
             details["gen_ai.tool.call.result"] = receipt.captured_tail if self._with_content else None
-        own = span_id(run_span, receipt.step, receipt.tool_use_id, receipt.tool, receipt.role, receipt.attempt)
-        times = receipt.started_at * 10**6, (receipt.started_at + receipt.duration_ms) * 10**6
-        self._span(f"{operation} {name}", (trace, run_span, own), times, {**common, **labels, **details})
-        self._durations[is_model].record(receipt.duration_ms / 1000, labels)
-        happened = (receipt.result == "timed_out", receipt.decision == "retry", bool(receipt.dead_letter))
-        for counter, counts in zip(self._counters.values(), happened, strict=True):
-            if counts:
-                counter.add(1, labels)
+        own = span_id(
+            request.span.id,
+            step=receipt.step,
+            call=receipt.tool_use_id,
+            tool=receipt.tool,
+            role=receipt.role,
+            attempt=receipt.attempt,
+        )
+        self._export(
+            _Span(
+                name=f"{operation} {name}",
+                trace=request.trace,
+                parent=request.span.id,
+                id=own,
+                started_ms=receipt.started_at,
+                ended_ms=receipt.started_at + receipt.duration_ms,
+                attributes={**common, **labels, **details},
+            )
+        )
+        (self._model_seconds if is_model else self._tool_seconds).record(receipt.duration_ms / 1000, labels)
+        if receipt.result == "timed_out":
+            self._timeouts.add(1, labels)
+        if receipt.decision == "retry":
+            self._retries.add(1, labels)
+        if receipt.dead_letter:
+            self._dead_letters.add(1, labels)
 
-    def _run(self, trace: str, ended: Ended, common: dict[str, Any]) -> None:
-        state = ended.state
+    def _run(self, request: Request, ended: Ended, common: dict[str, Any]) -> None:
         attributes = {
             **common,
             "gen_ai.operation.name": "invoke_agent",
             "timeward.stop_reason": ended.stop_reason,
-            "timeward.confidence": state.confidence,
-            "timeward.steps": state.step,
+            "timeward.confidence": ended.confidence,
+            "timeward.steps": ended.steps,
             "error.type": None if ended.stop_reason == "end_turn" else ended.stop_reason,
         }
-        ids = trace, state.parent_span, state.span
-        self._span(
-            f"invoke_agent {common['gen_ai.agent.name']}", ids, (state.started_at * 10**6, time_ns()), attributes
+        self._export(
+            _Span(
+                name=f"invoke_agent {common['gen_ai.agent.name']}",
+                trace=request.trace,
+                parent=request.span.parent,
+                id=request.span.id,
+                started_ms=request.span.started_at,
+                ended_ms=time_ns() // 10**6,
+                attributes=attributes,
+            )
         )
 
-    def _span(self, name: str, ids: tuple[str, str, str], times: tuple[int, int], attributes: dict[str, Any]) -> None:
+    def _export(self, span: _Span) -> None:
         from opentelemetry import trace as api
         from opentelemetry.context import Context
 
-        trace, parent, own = (int(part or "0", 16) for part in ids)
+        trace = int(span.trace, 16)
         context = Context()
-        if parent:
-            above = api.SpanContext(trace, parent, True, api.TraceFlags(api.TraceFlags.SAMPLED))
+        if span.parent:
+            above = api.SpanContext(trace, int(span.parent, 16), True, api.TraceFlags(api.TraceFlags.SAMPLED))
             context = api.set_span_in_context(api.NonRecordingSpan(above), context)
-        kind = api.SpanKind.CLIENT if name.startswith("chat ") else api.SpanKind.INTERNAL
-        known = {key: value for key, value in attributes.items() if value is not None}
+        kind = api.SpanKind.CLIENT if span.name.startswith("chat ") else api.SpanKind.INTERNAL
+        known = {key: value for key, value in span.attributes.items() if value is not None}
         with self._lock:
-            self._ids.trace, self._ids.span = trace, own
-            span = self._tracer.start_span(name, context, kind, known, start_time=times[0])
+            self._ids.trace = trace
+            self._ids.span = int(span.id or "0", 16)
+            made = self._tracer.start_span(span.name, context, kind, known, start_time=span.started_ms * 10**6)
         if "error.type" in known:
-            span.set_status(api.StatusCode.ERROR)
-        span.end(times[1])
+            made.set_status(api.StatusCode.ERROR)
+        made.end(span.ended_ms * 10**6)

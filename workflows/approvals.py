@@ -1,41 +1,74 @@
 """Waiting for a person. The wait is a timer, so it is durable and holds no worker."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from dataclasses import replace
 
 from temporalio import workflow
 
-from ..core.journal import Approval, Verdict
-from ..core.outcome import Call
+from ..core.journal import Approval, Asked, Decided, Verdict
 from ..core.protocol import Relay
+from .clock import now_ms, sleep_unless
 from .display import literal
-from .execution import Execution, now_ms, tell
+from .mailbox import send_signal
+from .run import Run
+from .use import Notify, Use
 
-Notify = Callable[[Approval], Awaitable[None]]
 
-
-async def ask_person(run: Execution, call: Call, timeout_ms: int, stop: Callable[[], bool], notify: Notify) -> Verdict:
-    token = workflow.uuid4().hex
-    await announce(run, Approval(run.id, call.id, call.name, call.input, token, now_ms() + timeout_ms), notify)
-    why = f"approval of {literal(call.name, 64)}"
-    run.display.waiting_for(why)
-    with suppress(TimeoutError):
-        await workflow.wait_condition(
-            lambda: token in run.mailbox.verdicts or stop(), timeout=timeout_ms / 1000, timeout_summary=why
-        )
-    silence = Verdict(token, False, "", "the call was cancelled" if stop() else "nobody answered in time")
-    verdict = run.mailbox.verdicts.pop(token, silence)
-    await announce(run, verdict, notify)
+async def ask_person(use: Use, timeout_ms: int, notify: Notify) -> Verdict:
+    """Ask for approval of a call, and return the answer. Silence and a cancel are a denial by nobody."""
+    run = use.run
+    approval = Approval(
+        run=run.id,
+        call=use.call.id,
+        tool=use.call.name,
+        input=use.call.input if use.spec.kind == "builtin" else use.arguments,
+        token=workflow.uuid4().hex,
+        expires_at=now_ms() + timeout_ms,
+    )
+    earlier = next((one for one in run.asked_before if _same_question(one, approval)), None)
+    if earlier:
+        run.asked_before.remove(earlier)
+        approval = earlier
+    if approval.token not in run.mailbox.verdicts:
+        await announce(run, Asked(approval))
+    if not earlier:
+        await notify(approval)
+    verdict = await _answer(use, approval)
+    await announce(run, Decided(verdict))
     return verdict
 
 
-async def announce(run: Execution, entry: Approval | Verdict, notify: Notify) -> None:
+async def announce(run: Run, entry: Asked | Decided) -> None:
     """Show an approval, or its end, in this run and in every run above it."""
     run.note(entry)
-    await run.record()
-    run.display.publish(waiting_for_approval=bool(run.approvals))
-    if run.caller:
-        await tell(run.caller.run, Relay(approval=entry) if isinstance(entry, Approval) else Relay(verdict=entry))
-    if isinstance(entry, Approval):
-        await notify(entry)
-        await run.record()
+    await run.journal.flush()
+    run.display.publish(run.state)
+    if run.caller and isinstance(entry, Asked):
+        await send_signal(run.caller.run, Relay(run.id, approval=entry.approval))
+    elif run.caller and isinstance(entry, Decided):
+        await send_signal(run.caller.run, Relay(run.id, verdict=entry.verdict))
+
+
+async def _answer(use: Use, approval: Approval) -> Verdict:
+    run = use.run
+    mailbox = run.mailbox
+    why = f"approval of {literal(approval.tool, 64)}"
+
+    def is_over() -> bool:
+        return approval.token in mailbox.verdicts or use.stopped()
+
+    while not is_over():
+        run.waiting_for(why)
+        await sleep_unless(lambda: is_over() or bool(mailbox.loosen), approval.expires_at - now_ms(), why)
+        if is_over() or not (loosen := mailbox.loosen):
+            break
+        await run.loosen_if_told()
+        if (spec := run.manifest.tools.get(use.spec.name)) and not spec.gates:
+            mailbox.put(Verdict(approval.token, True, loosen.by, "the file that they named asks for no approval"))
+    silence = Verdict(
+        approval.token, False, "", "the call was cancelled" if use.stopped() else "nobody answered in time"
+    )
+    return mailbox.verdicts.pop(approval.token, silence)
+
+
+def _same_question(one: Approval, other: Approval) -> bool:
+    return replace(one, token=other.token, expires_at=other.expires_at) == other

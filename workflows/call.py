@@ -1,6 +1,5 @@
-"""One call from start to result: quarantine, the chain of fallbacks, and dead letters."""
+"""One call of the model's, from its first check to its result: quarantine, the tool, a dead letter, the fallback."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from temporalio import workflow
@@ -9,172 +8,234 @@ from ..core import wire
 from ..core.budget import Limits
 from ..core.digest import call_digest, digest
 from ..core.health import Health, Standing
-from ..core.journal import Answered
+from ..core.journal import MAY_HAVE_HAPPENED, Answered, Fared, Filed
 from ..core.manifest import ToolSpec
+from ..core.messages import CHARS_PER_TOKEN, IMAGE_TOKENS
 from ..core.outcome import Call, Outcome
 from ..core.policy import Decision, Policy, got_answer, may_fall_back
-from ..core.protocol import DEAD_LETTER_WORKFLOW, MAX_TEXT_BYTES, Letter
+from ..core.protocol import DEAD_LETTER_WORKFLOW, FORMAT_VERSION, MAX_TEXT_BYTES, FailedCall
+from ..core.revision import Terms
 from ..core.terminal import one_line
-from .attempts import Clock, Tried
+from .clock import TASK_TIMEOUT, Clock, now_ms
 from .display import literal
-from .execution import TASK_TIMEOUT, Execution, now_ms
 from .payloads import pack
-from .tool import Share, ToolAttempts, idempotency_key
+from .run import Run
+from .tool import pass_gates, tell_people, use_tool
+from .use import Share, Use, Used
 
-_MAY_HAVE_HAPPENED = "The outcome of {} is unknown: it may have happened. Check before you repeat it."
+MOST_RECEIPTS = 50
+"""What a dead letter keeps, and what it passes back to its run."""
 _NO_SUCH_TOOL = Policy(Limits(0, 0, 0), "read")
-_MOST_IN_DOUBT = 500
-_MOST_RECEIPTS = 50
+_MOST_NAMED_TOOLS = 100
+_LEFT_TO_AN_OPERATOR = Outcome("It did not run: this call was left to an operator. Go on without it.", "denied")
+_QUARANTINED = Outcome(
+    "It is quarantined after repeated failures, and an operator has been told. Go on without it.", "unavailable"
+)
 
 
 @dataclass(frozen=True)
 class CallResult:
+    """How a call ended: the entry that tells the model, and the outcome of its last attempt."""
+
     answer: Answered
     outcome: Outcome
 
 
 def not_run(call: Call, why: str) -> CallResult:
-    return CallResult(
-        Answered(call.id, call.name, True, f"{call.name} did not run: {why}."), Outcome(why, cancelled=True)
-    )
+    answer = Answered(call=call.id, tool=call.name, is_error=True, text=f"{call.name} did not run: {why}.")
+    return CallResult(answer, Outcome(why, cancelled=True))
 
 
 async def run_call(
-    run: Execution, call: Call, clock: Clock, share: Share, unreadable: str = "", *, by_operator: bool = False
+    run: Run, call: Call, clock: Clock, share: Share, *, unreadable: str = "", by_operator: bool = False
 ) -> CallResult:
-    state, spec = run.state, run.manifest.tools.get(call.name)
-    if spec is None or (spec.hidden and not by_operator):
-        spec = ToolSpec(one_line(call.name, 64), _NO_SUCH_TOOL)
-        unreadable = (
-            f"There is no such tool. The tools are: {', '.join(t.name for t in run.manifest.offered) or 'none'}."
-        )
-    elif len(wire.dump(call)) > MAX_TEXT_BYTES:
-        unreadable = "The arguments are over the limit of 1 MB. Split the work into smaller calls."
-    same = call_digest(call, spec.defaults)
-    key, doubted = state.in_doubt.get(same) or idempotency_key(run, call), [spec.name] if same in state.in_doubt else []
-    offered, failures, unknown = spec.with_defaults(call.input), list[str](), list[str]()
-    while True:
-        lane = _lane(
-            run, Call(call.id, spec.name, spec.declared(offered) if failures else call.input), spec, clock, key
-        )
-        lane.role, lane.share, lane.in_doubt = "fallback" if failures else "call", share, bool(doubted or unknown)
-        tried = lane.refuse(Outcome(unreadable, "invalid_input")) if unreadable else await _try(lane)
-        if tried.outcome.unknown:
-            unknown.append(spec.name)
-        if not tried.outcome.ok:
-            cause = tried.outcome.failure or ("cancelled" if tried.outcome.cancelled else "")
-            failures.append(f"{spec.name} failed ({cause if lane.receipts else 'quarantined'})")
-        if not (lane.fallback and tried.decision.falls_back):
-            break
-        spec = lane.fallback
-    if unknown:
-        state.in_doubt = dict([*state.in_doubt.items(), (same, key)][-_MOST_IN_DOUBT:])
-    elif tried.outcome.ok and not failures:
-        state.in_doubt.pop(same, None)
-    return _result(run, call, lane, tried, failures, unknown)
-
-
-def _lane(run: Execution, call: Call, spec: ToolSpec, clock: Clock, key: str) -> ToolAttempts:
-    letter = f"{run.id}.dead-{digest(run.state.trace, run.state.step, call.id, spec.name, length=6)}"
-    fallback = run.manifest.tools.get(spec.fallback or "")
-    return ToolAttempts(
+    """Use the tool that a call names, and then each fallback for as long as the policy says so."""
+    spec, problem = _tool_for(run, call, by_operator=by_operator)
+    asked = call_digest(call, spec.defaults)
+    earlier_key = run.state.in_doubt.get(asked)
+    use = Use(
         run=run,
-        call=call,
-        policy=spec.policy,
-        clock=clock,
-        role="call",
         spec=spec,
-        key=key,
-        fallback=fallback,
-        letter=letter,
+        call=replace(call, name=spec.name),
+        role="call",
+        clock=clock,
+        key=earlier_key or digest(run.state.trace, run.id, run.state.step, call.id),
+        share=share,
+        asked=asked,
+        in_doubt=bool(earlier_key),
+        dead_letter=_dead_letter_id(run, call, spec),
+    )
+    uses: list[tuple[Use, Used]] = []
+    while True:
+        if problem or unreadable:
+            used = use.refuse(Outcome(problem or unreadable, "invalid_input"))
+        else:
+            used = await _use_unless_quarantined(use)
+        if used.decision.action in ("dead_letter", "escalate"):
+            await _file_dead_letter(use, used)
+        uses.append((use, used))
+        if not used.decision.falls_back or not use.fallback or clock.expired:
+            return _result(call, uses)
+        use = _fallback_of(use, use.fallback, spec.with_defaults(call.input))
+
+
+def _tool_for(run: Run, call: Call, *, by_operator: bool) -> tuple[ToolSpec, str]:
+    """The tool that a call names, and what is wrong with the call, if that is plain already."""
+    spec = run.manifest.tools.get(call.name)
+    if spec is None or (spec.hidden and not by_operator):
+        names = ", ".join(tool.name for tool in run.manifest.offered[:_MOST_NAMED_TOOLS]) or "none"
+        return ToolSpec(one_line(call.name, 64), _NO_SUCH_TOOL), f"There is no such tool. The tools are: {names}."
+    if len(wire.dump(call)) > MAX_TEXT_BYTES:
+        return spec, "The arguments are over the limit of 1 MB. Split the work into smaller calls."
+    return spec, ""
+
+
+async def _use_unless_quarantined(use: Use) -> Used:
+    run = use.run
+    name = use.spec.name
+    if run.state.escalated_calls and use.digest in run.state.escalated_calls.values():
+        return use.refuse(_LEFT_TO_AN_OPERATOR)
+    health = run.state.health_of(name)
+    if not health.admits(now_ms()):
+        return await _skip(use)
+    if health.quarantined:
+        # This call is the probe, and those beside it are not.
+        _set_health(run, name, health.in_quarantine(now_ms()))
+    used = await use_tool(use)
+    filed = used.decision.action in ("dead_letter", "escalate")
+    health = run.state.health_of(name).after(answered=got_answer(used.outcome), filed=filed, now_ms=now_ms())
+    _set_health(run, name, health)
+    return used
+
+
+async def _skip(use: Use) -> Used:
+    """Pass over a quarantined tool. Its fallback acts in its place, so its approval is still due."""
+    if not use.fallback or not may_fall_back(use.spec.policy, use.fallback.policy.effect, use.in_doubt):
+        return Used(_QUARANTINED, Decision("report"))
+    if refusal := await pass_gates(use):
+        return use.refuse(refusal)
+    return Used(_QUARANTINED, Decision("fallback", falls_back=True))
+
+
+def _set_health(run: Run, tool: str, health: Health) -> None:
+    if health != run.state.health_of(tool):
+        run.note(Fared(tool, health))
+
+
+def _fallback_of(use: Use, spec: ToolSpec, offered: dict[str, object]) -> Use:
+    call = Call(use.call.id, spec.name, spec.declared(offered))
+    return Use(
+        run=use.run,
+        spec=spec,
+        call=call,
+        role="fallback",
+        clock=use.clock,
+        key=use.key,
+        share=use.share,
+        asked=use.asked,
+        in_doubt=use.in_doubt or _is_unknown(use),
+        dead_letter=_dead_letter_id(use.run, call, spec),
     )
 
 
-async def _try(lane: ToolAttempts) -> Tried:
-    state, health, name = lane.run.state, lane.run.state.health, lane.spec.name
-    if state.barred and call_digest(lane.call, lane.spec.defaults) in state.barred.values():
-        return lane.refuse(Outcome("It did not run: this call was left to an operator. Go on without it.", "denied"))
-    if not health.get(name, Health()).admits(now_ms()):
-        return await _skip(lane)
-    if name in health and health[name].quarantined:
-        health[name] = health[name].closed(now_ms())
-    # The fallbacks of reads that run side by side may be writes.
-    async with nullcontext() if lane.policy.effect == "read" else lane.run.writing:
-        tried = await lane.result()
-    filed = tried.decision.action in ("dead_letter", "escalate")
-    health[name] = health.get(name, Health()).after(got_answer(tried.outcome), filed, now_ms())
-    if tried.outcome.ok and lane.policy.effect in ("write", "destructive"):
-        health.update({other: its.reopened() for other, its in health.items()})
-    if filed and lane.letter:
-        await _file(lane, lane.letter, tried)
-    return replace(tried, decision=Decision("report")) if lane.clock.spent and tried.decision.falls_back else tried
+def _dead_letter_id(run: Run, call: Call, spec: ToolSpec) -> str:
+    return f"{run.id}.dead-{digest(run.state.trace, run.state.step, call.id, spec.name, length=10)}"
 
 
-async def _skip(lane: ToolAttempts) -> Tried:
-    """A quarantined tool does not run. Its fallback acts in its place, so its approval is still due."""
-    outcome = Outcome(
-        "It is quarantined after repeated failures, and an operator has been told. Go on without it.", "unavailable"
-    )
-    if not lane.fallback or not may_fall_back(lane.policy, lane.fallback.policy.effect, lane.in_doubt):
-        return Tried(outcome, None, Decision("report"))
-    return await lane.refusal() or Tried(outcome, None, Decision("fallback", falls_back=True))
-
-
-async def _file(lane: ToolAttempts, entry: str, tried: Tried) -> None:
-    run, outcome, escalated = lane.run, tried.outcome, tried.decision.action == "escalate"
-    run.state.letters[entry] = escalated
-    if escalated:
-        run.state.barred[entry] = call_digest(lane.call, lane.spec.defaults)
-    letter = Letter(
+async def _file_dead_letter(use: Use, used: Used) -> None:
+    run = use.run
+    assert use.dead_letter
+    escalated = used.decision.action == "escalate"
+    run.note(Filed(use.dead_letter, escalated, use.digest))
+    # The run's history has to know of the dead letter before anyone can redrive it.
+    await run.journal.flush()
+    failed = FailedCall(
+        version=FORMAT_VERSION,
         run=run.id,
         agent=run.agent,
-        ticket=workflow.uuid4().hex,
+        nonce=workflow.uuid4().hex,
+        issued_at=now_ms(),
+        filed_at=now_ms(),
+        placement=replace(run.placement, queue=run.placement.dead_letter_queue),
         trace=run.state.trace,
-        call=lane.call,
+        call=use.call,
         step=run.state.step,
-        key=lane.key,
-        failure=outcome.failure,
-        outcome_unknown=outcome.unknown,
-        error=one_line(outcome.text, 300),
-        receipts=tuple(lane.receipts[-_MOST_RECEIPTS:]),
+        key=use.key,
+        terms=Terms.of(use.spec),
+        failure=used.outcome.failure,
+        outcome_unknown=_is_unknown(use),
+        error=one_line(used.outcome.text, 300),
+        receipts=tuple(use.receipts[-MOST_RECEIPTS:]),
+        in_doubt=use.in_doubt,
         escalated=escalated,
-        approved_by=lane.approved_by,
+        approved_by=use.approved_by if use.approved_digest else None,
+        approved_digest=use.approved_digest,
         context=run.context,
-        tool_queue=run.tool_queue,
+        tool_queue=run.opening.tool_queue,
+        saw_mask=run.state.saw_mask,
     )
-    cause = outcome.failure or "cancelled"
+    cause = used.outcome.failure or "cancelled"
+    payload = pack(failed)
+    await run.journal.make_room(len(payload.payload.data))
     await workflow.start_child_workflow(
         DEAD_LETTER_WORKFLOW,
-        pack(letter),
-        id=entry,
-        task_queue=run.opening.dead_letter_queue,
+        payload,
+        id=use.dead_letter,
+        task_queue=failed.placement.queue,
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-        static_summary=f"dead letter: {literal(lane.spec.name, 64)} {cause}",
+        static_summary=f"dead letter: {literal(use.spec.name, 64)} {cause}",
     )
-    message = f"Run {run.id}: {lane.spec.name} failed ({cause}). See: timeward dlq show {entry}"
-    facts = {**lane.facts(lane.call, message), "entry": entry, "failure": cause}
-    if notice := lane.aide(run.manifest.on_dead_letter, "notice", facts):
-        await notice.result()
+    message = f"Run {run.id}: {use.spec.name} failed ({cause}). See: timeward dlq show {use.dead_letter}"
+    facts = {"tool": use.spec.name, "input": use.call.input, "entry": use.dead_letter, "failure": cause}
+    await tell_people(use, run.manifest.on_dead_letter, {**facts, "message": message})
 
 
-def _result(
-    run: Execution, call: Call, lane: ToolAttempts, tried: Tried, failures: list[str], unknown: list[str]
-) -> CallResult:
-    outcome, answered = tried.outcome, got_answer(tried.outcome)
-    standing: Standing | None = None
-    if lane.role == "fallback":
-        standing = "fallback" if answered else "unanswered"
-    elif answered is not None:
-        standing = "answered" if answered else "unanswered"
-    if standing:
-        run.state.standings[call.name] = standing
-    lead = (
-        f"{'; '.join(failures)}{f', so {lane.spec.name} answered in its place:' if outcome.ok else '.'}"
-        if failures
-        else ""
+def _is_unknown(use: Use) -> bool:
+    """Whether a use that did not succeed may have had its effect."""
+    own = [receipt for receipt in use.receipts if receipt.role == use.role]
+    return any(receipt.outcome_unknown for receipt in own) and own[-1].result != "ok"
+
+
+def _result(call: Call, uses: list[tuple[Use, Used]]) -> CallResult:
+    """Put together what the model is told, from each tool that was used and how it ended."""
+    first, _ = uses[0]
+    last, used = uses[-1]
+    outcome = used.outcome
+    failures = [_failure_of(use, ended.outcome) for use, ended in uses if not ended.outcome.ok]
+    unknown = [use.spec.name for use, _ in uses if _is_unknown(use)]
+    lead = "; ".join(failures)
+    if failures:
+        lead += f", so {last.spec.name} answered in its place:" if outcome.ok else "."
+    # Doubt about a write ends when the tool itself succeeds. A clear failure leaves an earlier doubt as it was.
+    is_certain = not failures or not (unknown or first.in_doubt)
+    answer = Answered(
+        call=call.id,
+        tool=call.name,
+        is_error=not outcome.ok,
+        text=lead if used.source else f"{lead}\n{outcome.text}".strip(),
+        source=used.source,
+        remark=MAY_HAVE_HAPPENED.format(" and ".join(unknown)) if unknown else "",
+        standing=_standing(last, outcome),
+        certain=first.asked if is_certain and first.asked in first.run.state.in_doubt else None,
+        fingerprint=None if outcome.cancelled else digest(first.asked, outcome.text, outcome.images, length=8),
+        tokens=len(outcome.text) // CHARS_PER_TOKEN + IMAGE_TOKENS * len(outcome.images),
+        bytes=len(outcome.text.encode()) + sum(len(image["source"]["data"]) for image in outcome.images),
+        masked=outcome.masked,
     )
-    text = lead if tried.source else f"{lead}\n{outcome.text}".strip()
-    remark = _MAY_HAVE_HAPPENED.format(" and ".join(unknown)) if unknown else ""
-    return CallResult(Answered(call.id, call.name, not outcome.ok, text, tried.source, remark, standing), outcome)
+    return CallResult(answer, outcome)
+
+
+def _failure_of(use: Use, outcome: Outcome) -> str:
+    cause = "quarantined" if outcome is _QUARANTINED else outcome.failure or "cancelled"
+    return f"{use.spec.name} failed ({cause})"
+
+
+def _standing(last: Use, outcome: Outcome) -> Standing | None:
+    answered = got_answer(outcome)
+    if last.role == "fallback":
+        return "fallback" if answered else "unanswered"
+    if answered is None:
+        return None
+    return "answered" if answered else "unanswered"

@@ -1,90 +1,185 @@
 """A dead letter: a workflow that stays open until an operator redrives or discards it."""
 
 import asyncio
-from copy import deepcopy
 from dataclasses import replace
 
-from temporalio import exceptions, workflow
+from temporalio import workflow
 from temporalio.common import RawValue
 
 from ..core.budget import TimeLeft
 from ..core.digest import digest
 from ..core.journal import Ended
-from ..core.outcome import Call, Outcome
-from ..core.protocol import DEAD_LETTER_WORKFLOW, Discard, Letter, Open, Redrive, Settlement
+from ..core.outcome import Call
+from ..core.protocol import (
+    CHECK_ACTIVITY,
+    DEAD_LETTER_WORKFLOW,
+    Discard,
+    FailedCall,
+    FindRepeat,
+    Open,
+    Redrive,
+    Settlement,
+    Span,
+)
 from ..core.receipt import Receipt
 from ..core.state import State
-from .attempts import Clock
-from .execution import Execution, cancel_requested, now_ms, tell, to_the_end
+from ..core.template import as_text
+from ..core.terminal import clip
+from .call import MOST_RECEIPTS
+from .clock import Clock, cancel_requested, now_ms, to_the_end
+from .journal import UNTIL_DONE, ActivityOptions
+from .mailbox import send_signal
 from .payloads import pack, workflow_input
-from .tool import ToolAttempts
+from .run import OpenError, Run
+from .tool import pass_gates, use_tool
+from .use import Use
 
-
-class _RedriveAttempts(ToolAttempts):
-    def stopped(self) -> bool:
-        return super().stopped() or any(isinstance(order, Discard) for order in self.run.mailbox.orders)
+_ARGUMENT_CHARS = 2000
+_LOOK_FOR_REPEAT = ActivityOptions(
+    name=CHECK_ACTIVITY, summary="look for the same write", timeout_ms=600_000, heartbeat_ms=5000, retry=UNTIL_DONE
+)
 
 
 @workflow.defn(name=DEAD_LETTER_WORKFLOW, sandboxed=False)
 class DeadLetterWorkflow:
+    """One dead letter, from its filing until it is settled."""
+
     @workflow.run
-    async def run(self, letter: RawValue) -> RawValue:
-        settlement = await to_the_end(_settle(workflow_input(Letter, letter)))
+    async def run(self, failed: RawValue) -> RawValue:
+        settlement = await to_the_end(_DeadLetter(workflow_input(FailedCall, failed)).settle())
         if settlement is None:
             raise asyncio.CancelledError
         return pack(settlement)
 
 
-async def _settle(letter: Letter) -> Settlement | None:
-    run = Execution(letter.agent, State(letter.trace, step=letter.step), letter.context)
-    run.tool_queue = letter.tool_queue
-    receipts: list[Receipt] = []
-    redrives, settlement = 0, None
-    while settlement is None:
-        await workflow.wait_condition(lambda: bool(run.mailbox.orders) or cancel_requested())
-        if cancel_requested():
-            return None
-        order = run.mailbox.orders.pop(0)
-        if isinstance(order, Discard):
-            settlement = Settlement(run.id, letter.call, False, order.by, order.note, tuple(receipts))
-        elif order.seen == redrives:
-            redrives += 1
-            call = letter.call if order.input is None else replace(letter.call, input=order.input)
-            outcome = await _redrive(run, letter, call, order, receipts)
-            if outcome.ok:
-                settlement = Settlement(run.id, call, True, order.by, outcome.text, tuple(receipts))
-    await tell(letter.run, settlement)
-    return settlement
+class _DeadLetter:
+    def __init__(self, failed: FailedCall) -> None:
+        self._failed = failed
+        self._run = Run(
+            agent=failed.agent,
+            state=State(failed.trace, step=failed.step, saw_mask=failed.saw_mask),
+            span=Span(""),
+            placement=failed.placement,
+            context=failed.context,
+        )
+        self._run.mailbox.listen()
+        self._receipts = [receipt for receipt in failed.receipts if receipt.role == "redrive"]
+        """Of the redrives."""
 
+    async def settle(self) -> Settlement | None:
+        """Carry out orders until one closes the dead letter, and tell its run. Returns None if it is cancelled."""
+        run = self._run
+        redrives = 0
+        settlement = None
+        while settlement is None:
+            await workflow.wait_condition(lambda: bool(run.mailbox.orders) or cancel_requested())
+            if cancel_requested():
+                return None
+            order = run.mailbox.orders.pop(0)
+            if isinstance(order, Discard):
+                settlement = self._settlement(order.by, order.note, redriven=None)
+            elif order.seen == redrives:
+                redrives += 1
+                call = self._failed.call if order.input is None else replace(self._failed.call, input=order.input)
+                ended = await self._redrive(call, order)
+                run.note_ending(ended)
+                await run.journal.drain()
+                if ended.stop_reason == "end_turn":
+                    settlement = self._settlement(order.by, ended.output, redriven=call)
+        await send_signal(self._failed.run, settlement)
+        return settlement
 
-async def _redrive(run: Execution, letter: Letter, call: Call, order: Redrive, receipts: list[Receipt]) -> Outcome:
-    """Runs the tool as the worker now defines it, with no fallback: the operator wants this tool's answer."""
-    run.state.span, run.state.started_at = digest(letter.ticket, order.seen, length=16), now_ms()
-    try:
-        await run.open(Open(f"{letter.ticket}-{order.seen}"))
-        run.display.indexed = False
-        spec = run.manifest.tools.get(call.name)
-    except exceptions.ActivityError as error:
-        outcome = Outcome(str(error.cause), "permanent")
-    else:
-        outcome = Outcome(f"The agent no longer has a tool named {call.name}.", "permanent")
-        if spec:
-            same, time_ms = call == letter.call, max(run.manifest.task_timeout_ms, spec.policy.limits.hard_ms)
-            lane = _RedriveAttempts(
-                run=run,
-                call=call,
-                policy=spec.policy,
-                clock=Clock(TimeLeft(time_ms, time_ms)),
-                role="redrive",
-                spec=spec,
-                key=letter.key if same else digest(letter.key, call.input),
-                # An approval is for one call with its exact arguments.
-                approved_by=letter.approved_by if same else None,
-                redriven_by=order.by,
-                number=sum(receipt.tool == call.name for receipt in (*letter.receipts, *receipts)),
+    async def _redrive(self, call: Call, order: Redrive) -> Ended:
+        """Run the call with no fallback, since the operator wants this tool. `refusal` means it was not run."""
+        try:
+            await self._open(order)
+        except OpenError as error:
+            return Ended("tool_failed", output=str(error))
+        if not (use := self._use(call, order)):
+            return Ended("tool_failed", output=f"The agent no longer has a tool named {call.name}.")
+        insists = order.force or order.input is not None
+        objection = await self._objection(use)
+        if objection and not insists:
+            return Ended("refusal", error=objection)
+        if order.force or objection:
+            use.remark = f"forced, although {objection}" if objection else "forced"
+        refusal = await pass_gates(use) if use.spec.gates else None
+        # The run has gone on while a person was asked.
+        if use.spec.gates and not refusal and not insists and (objection := await self._objection(use)):
+            return Ended("refusal", error=objection)
+        outcome = (use.refuse(refusal) if refusal else await use_tool(use)).outcome
+        self._receipts += use.receipts
+        return Ended("end_turn" if outcome.ok else "tool_failed", output=outcome.text)
+
+    async def _open(self, order: Redrive) -> None:
+        failed = self._failed
+        self._run.journal.span = Span(digest(failed.nonce, order.seen, length=16), now_ms())
+        await self._run.open(
+            Open(
+                nonce=failed.nonce,
+                age_ms=round(workflow.info().workflow_start_time.timestamp() * 1000) - failed.issued_at,
+                context=failed.context,
+                project=failed.placement.project,
+                tool_queue=failed.tool_queue,
+                terms={failed.call.name: failed.terms},
+                loosen=order.loosen,
             )
-            outcome = (await lane.result()).outcome
-            receipts += lane.receipts
-    run.note(Ended("end_turn" if outcome.ok else "tool_failed", deepcopy(run.state), output=outcome.text))
-    await run.record()
-    return outcome
+        )
+
+    def _use(self, call: Call, order: Redrive) -> Use | None:
+        failed = self._failed
+        if not (spec := self._run.manifest.tools.get(call.name)):
+            return None
+        time_ms = max(self._run.manifest.task_timeout_ms, spec.policy.limits.hard_ms)
+        earlier: list[Receipt] = [*(one for one in failed.receipts if one.role != "redrive"), *self._receipts]
+        use = Use(
+            run=self._run,
+            spec=spec,
+            call=call,
+            role="redrive",
+            clock=Clock(TimeLeft(time_ms, time_ms)),
+            key=failed.key if call == failed.call else digest(failed.key, call.input),
+            redriven_by=order.by,
+            attempts=sum(receipt.tool == call.name for receipt in earlier),
+        )
+        use.asked = use.digest
+        # An approval is for one call with its exact arguments.
+        if failed.approved_by and call == failed.call and failed.approved_digest in (None, use.digest):
+            use.approved_by = failed.approved_by
+            use.approved_digest = use.digest
+        return use
+
+    async def _objection(self, use: Use) -> str:
+        """Why running the call might repeat a write; nothing if it would not."""
+        failed = self._failed
+        if use.spec.policy.repeatable:
+            return ""
+        # An escalation asks the operator to judge just this doubt, so their redrive is the answer to it.
+        if not failed.escalated and use.call == failed.call:
+            if any(receipt.outcome_unknown for receipt in self._receipts):
+                return "an earlier redrive may have made this write"
+            if failed.outcome_unknown or failed.in_doubt:
+                return "its run may have made this write already, in a call whose outcome is unknown"
+        work = FindRepeat(
+            run=failed.run,
+            step=failed.step,
+            call=failed.call.id,
+            tool=failed.call.name,
+            digest=use.digest,
+            since=failed.filed_at,
+        )
+        sent = await self._run.journal.send(work, _LOOK_FOR_REPEAT)
+        if sent.response and sent.response.outcome:
+            return sent.response.outcome.text
+        return "its run could not be read, so it is not known whether this write was made since"
+
+    def _settlement(self, by: str, text: str, *, redriven: Call | None) -> Settlement:
+        return Settlement(
+            dead_letter=self._run.id,
+            tool=self._failed.call.name,
+            redriven=bool(redriven),
+            by=by,
+            text=text,
+            arguments=clip(as_text(redriven.input), _ARGUMENT_CHARS) if redriven else "",
+            receipts=tuple(self._receipts[-MOST_RECEIPTS:]),
+        )

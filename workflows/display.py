@@ -5,10 +5,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
 
+from ..core.attempt import MODEL_ROLES, Attempt
 from ..core.duration import format_duration
-from ..core.protocol import Attempt, Facets
-from ..core.receipt import MODEL_ROLES
-from ..core.state import State, StopReason
+from ..core.journal import StopReason
+from ..core.protocol import Memo
+from ..core.state import State
 from ..core.template import as_text
 from ..core.terminal import one_line
 from .payloads import MEMO, pack
@@ -21,10 +22,9 @@ ATTRIBUTES: dict[str, SearchAttributeKey[Any]] = {
     "failure_classes": SearchAttributeKey.for_keyword_list("TimewardFailureClasses"),
     "waiting_for_approval": SearchAttributeKey.for_bool("TimewardWaitingForApproval"),
 }
-"""By the field of `Facets` that each one indexes."""
+"""By the field of `Memo` that each one indexes."""
 TASK_CHARS = 200
 _MEMO_EVERY_S = 10
-_MOST_TOOLS = 25
 
 
 def literal(text: str, width: int) -> str:
@@ -41,15 +41,17 @@ def attempt_summary(attempt: Attempt) -> str:
 
 
 class Display:
-    def __init__(self, agent: str, state: State) -> None:
-        self._agent, self._state = agent, state
+    """Writes what the UI and `runs` show of one execution."""
+
+    def __init__(self, agent: str) -> None:
         self.task = ""
         self.indexed = False
+        """Whether to write search attributes."""
+        self._agent = agent
         self._indexed_values: dict[str, Any] = {}
         self._written_at = 0.0
 
-    def waiting_for(self, what: str) -> None:
-        state = self._state
+    def waiting_for(self, what: str, state: State) -> None:
         workflow.set_current_details(
             f"**Task** {literal(self.task, TASK_CHARS)}\n\n"
             f"**Step** {state.step} of at most {state.last_step}\n\n"
@@ -57,29 +59,29 @@ class Display:
             f"**Waiting for** {what}"
         )
 
-    def publish(self, *, waiting_for_approval: bool = False, stop_reason: StopReason | None = None) -> None:
-        """Each write is an event in history, so steps and spending alone cause one only now and then."""
-        state = self._state
-        facets = Facets(
-            self._agent,
-            self.task,
-            stop_reason,
-            state.confidence,
-            tuple(state.failed_tools[-_MOST_TOOLS:]),
-            tuple(state.failure_classes),
-            waiting_for_approval,
-            state.step,
-            state.usage,
+    def publish(self, state: State, stop_reason: StopReason | None = None) -> None:
+        """Write the memo and the search attributes. Each write is an event, so steps and spending alone seldom do."""
+        memo = Memo(
+            agent=self._agent,
+            task=self.task,
+            stop_reason=stop_reason,
+            confidence=state.confidence,
+            failed_tools=state.failed_tools,
+            failure_classes=state.failure_classes,
+            waiting_for_approval=bool(state.approvals) and not stop_reason,
+            steps=state.step,
+            usage=state.usage,
         )
-        values = {name: getattr(facets, name) for name in ATTRIBUTES}
+        values = {name: getattr(memo, name) for name in ATTRIBUTES}
         changed = [name for name in values if values[name] != self._indexed_values.get(name)]
         self._indexed_values = values
-        updates: list[SearchAttributeUpdate[Any]] = [
-            ATTRIBUTES[name].value_unset() if values[name] in (None, ()) else ATTRIBUTES[name].value_set(values[name])
-            for name in changed
-        ]
-        if updates and self.indexed:
+        if changed and self.indexed:
+            updates = [_update(ATTRIBUTES[name], values[name]) for name in changed]
             workflow.upsert_search_attributes(updates)  # pyright: ignore[reportUnknownMemberType]
         if changed or workflow.time() - self._written_at >= _MEMO_EVERY_S:
-            workflow.upsert_memo({MEMO: pack(facets)})
+            workflow.upsert_memo({MEMO: pack(memo)})
             self._written_at = workflow.time()
+
+
+def _update(key: SearchAttributeKey[Any], value: object) -> SearchAttributeUpdate[Any]:
+    return key.value_unset() if value in (None, ()) else key.value_set(value)

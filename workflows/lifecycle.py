@@ -1,169 +1,200 @@
-"""A run around its loop: how it begins, takes in messages, continues as new, and ends."""
+"""What happens around a run's loop: how an execution begins, continues as new, and ends."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from temporalio import exceptions, workflow
+from temporalio import workflow
 from temporalio.common import RawValue
 
-from ..core.digest import digest
-from ..core.journal import Ended, Said
-from ..core.protocol import Ending, Open, Origin, Relay, Settlement, Start
-from ..core.state import State, StopReason
-from ..core.template import as_text
+from ..core import wire
+from ..core.journal import Ended, Granted, Said
+from ..core.messages import last_calls, open_calls
+from ..core.protocol import Open, Origin, Relay, Start, WorkflowResult
 from ..core.terminal import clip, one_line
+from .clock import cancel_requested, now_ms
 from .display import TASK_CHARS
-from .execution import Execution, cancel_requested, now_ms, tell
+from .inbox import take_inbox
+from .mailbox import send_signal
 from .payloads import PAGE_BYTES, OrdinaryFailureError, pack
+from .run import OpenError, Run
+from .step import Turn
 
-_HISTORY_GROWTH_BYTES = 8_000_000
-_REMEMBERED_MESSAGES = 1000
-_CARRIED_BYTES = 1_000_000
+BORROW_MS = 3_600_000
+"""How long a conversation may be left in closed executions, which expire, before it is copied."""
+_FULL_EVENTS = 25_000
+_FULL_BYTES = 24_000_000
+"""Temporal terminates a workflow at 51,200 events or 50 MB."""
+_CARRIED_CHARS = 150_000
+_ERROR_CHARS = 4000
+
+Loop = Callable[[Run, "Lifecycle"], Awaitable[Ended | None]]
 
 
-@dataclass(frozen=True)
-class Stop:
-    reason: StopReason
-    output: str = ""
-    source: str | None = None
-    error: str = ""
+class Lifecycle:
+    """One execution of a run, from its `Start` to the way that its workflow closes."""
 
-
-class Run(Execution):
     def __init__(self, start: Start) -> None:
-        state = start.state or State(start.caller.trace if start.caller else digest(start.ticket))
-        if not start.rollover:
-            state.span, state.started_at = digest(start.ticket, "span", length=16), now_ms()
-            state.parent_span = start.caller.span if start.caller else ""
-        super().__init__(start.agent, state, start.context, start.caller)
         self.start = start
-        self.mailbox.messages[:0] = start.inbox
-        self.mailbox.settlements[:0] = start.settled
-        self._opened_at = (0, 0)
-        self._granted_ms = 0
+        self.unfinished_turn = Turn([], [], {})
+        """The calls that the execution before this one left open."""
+        self._run = Run(
+            agent=start.agent,
+            state=start.state,
+            span=start.span,
+            placement=start.placement,
+            context=start.context,
+            caller=start.caller,
+        )
+        self._run.asked_before += start.approvals
+        for signal in (*start.settlements, *start.messages, *start.verdicts):
+            self._run.mailbox.put(signal)
+        if start.loosen and start.rollover:
+            self._run.mailbox.put(start.loosen)
+        self._run.mailbox.listen()
+        self._opened_bytes = 0
+        self._borrows_since: int | None = None
 
-    async def live(self, loop: Callable[["Run"], Awaitable[Stop | None]]) -> Stop | None:
+    async def live(self, loop: Loop) -> Ended | None:
+        """Run the loop, and record how it ends. Returns None if the run is to continue as new."""
+        run = self._run
         try:
             await self._begin()
-            stop = await loop(self)
-            # A message that comes in while the end is being recorded still gets its answer.
-            while await self._record(stop) and self.mailbox.messages:
-                stop = await loop(self)
+            while ended := await loop(run, self):
+                await self._record_ending(ended)
+                # A message that comes in while the end is being recorded still gets its answer.
+                if ended.stop_reason != "end_turn" or self.start.call or not run.mailbox.messages:
+                    break
+            else:
+                await self._prepare_rollover()
         except Exception as error:
-            cause = error.cause if isinstance(error, exceptions.ActivityError) and error.cause else error
-            workflow.logger.warning("The run failed", exc_info=cause is error)
-            stop = Stop(
-                "cancelled" if cancel_requested() else "internal_error", error=f"{type(cause).__name__}: {cause}"
-            )
-            await self._record(stop)
-        if stop and stop.reason == "cancelled" and self.caller:
-            await tell(self.caller.run, Relay(usage=self.state.usage))
-        return stop
+            workflow.logger.warning("The run failed: %s", error, exc_info=not isinstance(error, OpenError))
+            cause = str(error) if isinstance(error, OpenError) else f"{type(error).__name__}: {error}"
+            ended = Ended("cancelled" if cancel_requested() else "internal_error", error=clip(cause, _ERROR_CHARS))
+            await self._record_ending(ended)
+        if ended and ended.stop_reason == "cancelled" and run.caller:
+            await send_signal(run.caller.run, Relay(run.id, result=self._result(ended)))
+        return ended
 
-    def close(self, stop: Stop | None) -> RawValue:
-        """`end_turn` completes the workflow, `cancelled` cancels it, and any other ending fails it."""
-        if stop is None:
+    def close(self, ended: Ended | None) -> RawValue:
+        """Close the workflow: `end_turn` completes it, `cancelled` cancels it, and any other ending fails it."""
+        if ended is None:
             workflow.continue_as_new(pack(self._next_start()))
-        if stop.reason == "cancelled":
+        if ended.stop_reason == "cancelled":
             raise asyncio.CancelledError
-        state, output = self.state, stop.output
-        while len(output.encode()) + output.count('"') + output.count("\n") + output.count("\\") > PAGE_BYTES:
-            output = clip(output, len(output) // 2)
-        escalations = tuple(entry for entry, stopped in state.letters.items() if stopped)
-        spent_ms = self._granted_ms - state.task_left_ms
-        ending = Ending(
-            stop.reason, output, state.step, state.confidence, state.usage, spent_ms, stop.error, escalations
-        )
-        if stop.reason == "end_turn":
-            return pack(ending)
-        message = ": ".join(filter(None, (stop.reason, one_line(stop.error, 500))))
-        raise OrdinaryFailureError(message, pack(ending), type=stop.reason, non_retryable=True)
-
-    def take_messages(self) -> None:
-        state, mailbox = self.state, self.mailbox
-        while mailbox.settlements:
-            self._settle(mailbox.settlements.pop(0))
-        while mailbox.messages:
-            message = mailbox.messages.pop(0)
-            if message.id not in state.heard:
-                state.heard = [*state.heard[-_REMEMBERED_MESSAGES:], message.id]
-                self.note(Said(message.text, by_user=True))
+        result = pack(self._result(ended))
+        if ended.stop_reason == "end_turn":
+            return result
+        message = ": ".join(filter(None, (ended.stop_reason, one_line(ended.error, 500))))
+        raise OrdinaryFailureError(message, result, type=ended.stop_reason)
 
     def history_is_long(self) -> bool:
-        info, (step, size) = workflow.info(), self._opened_at
-        long = info.get_current_history_length() > self.manifest.history_events
-        return self.state.step > step and (long or info.get_current_history_size() - size > _HISTORY_GROWTH_BYTES)
+        """Whether to continue as new before the next step. Each execution takes one step at least."""
+        if self._run.state.step == self.start.state.step:
+            return False
+        info = workflow.info()
+        # Each execution begins with a copy of the conversation, which must not be most of its history.
+        worth_a_copy = info.get_current_history_size() > 2 * self._opened_bytes
+        suggested = info.is_continue_as_new_suggested() and worth_a_copy
+        too_many_events = info.get_current_history_length() > self._run.manifest.history_events
+        return suggested or too_many_events or self.history_is_full()
+
+    def history_is_full(self) -> bool:
+        """Whether to continue as new at once, even between the calls of a step."""
+        info = workflow.info()
+        if self._borrows_since is not None and now_ms() - self._borrows_since > BORROW_MS:
+            return True
+        return info.get_current_history_length() > _FULL_EVENTS or info.get_current_history_size() > _FULL_BYTES
 
     async def _begin(self) -> None:
-        start, state = self.start, self.state
-        if start.settled:
-            self.take_messages()
+        start = self.start
+        run = self._run
+        if start.settlements:
+            take_inbox(run)
         if start.task:
-            self.note(Said(start.task, by_user=True))
-        await self.open(Open(start.ticket, start.origin, start.rollover, bool(start.origin and start.task)))
-        manifest, caller = self.manifest, start.caller
-        task = next(iter(self.opening.words), start.task or (start.call.name if start.call else ""))
-        self.display.task = one_line(task, TASK_CHARS)
-        self._opened_at = state.step, workflow.info().get_current_history_size()
-        self._granted_ms = min(manifest.task_timeout_ms, caller.time_ms if caller else manifest.task_timeout_ms)
-        if start.rollover:
-            return
-        state.last_step, state.task_left_ms, state.model = state.step + manifest.max_steps, self._granted_ms, 0
-        state.allowance = manifest.allowance.within(caller.allowance) if caller else manifest.allowance
-        for server, problem in self.opening.problems.items():
-            state.standings[server] = "unanswered"
-            state.failed_tools.append(server)
-            self.note(Said(f"The tools of {server} are not available: {problem}"))
+            run.note(Said(start.task, by_user=True))
+        await run.open(
+            Open(
+                nonce=start.nonce,
+                age_ms=round(workflow.info().workflow_start_time.timestamp() * 1000) - start.issued_at,
+                context=start.context,
+                origin=start.origin,
+                rollover=start.rollover,
+                with_message=bool(start.origin and start.task),
+                project=start.placement.project,
+                tool_queue=start.caller and start.caller.tool_queue,
+                loosen=start.loosen.revision if start.loosen and not start.rollover else None,
+            )
+        )
+        opening = run.opening
+        run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)
+        run.display.indexed = opening.indexed
+        self.unfinished_turn = Turn(last_calls(opening.messages), open_calls(opening.messages), opening.unreadable)
+        self._opened_bytes = workflow.info().get_current_history_size()
+        self._borrows_since = now_ms() if opening.borrowed else None
+        if not start.rollover:
+            run.note(self._fresh_limits())
 
-    def _settle(self, settlement: Settlement) -> None:
-        if self.state.letters.pop(settlement.entry, None) is None:
-            return
-        for receipt in settlement.receipts:
-            self.note(receipt)
-        if settlement.redriven:
-            self.state.health.pop(settlement.call.name, None)
-            self.state.standings[settlement.call.name] = "answered"
-            self.state.barred.pop(settlement.entry, None)
-        self.note(Said(_account_of(settlement)))
+    def _fresh_limits(self) -> Granted:
+        manifest = self._run.manifest
+        granted = Granted(steps=manifest.max_steps, time_ms=manifest.task_timeout_ms, allowance=manifest.allowance)
+        if not (caller := self.start.caller):
+            return granted
+        time_ms = min(granted.time_ms, caller.time_ms)
+        return replace(granted, time_ms=time_ms, allowance=granted.allowance.within(caller.allowance))
 
-    async def _record(self, stop: Stop | None) -> bool:
-        """Gives whether the run could go on from this ending."""
-        if stop is None:
-            await self.record()
-            # What came in meanwhile is carried over, unless it would not fit a payload.
-            while self.mailbox.settlements or sum(len(m.text) for m in self.mailbox.messages) > _CARRIED_BYTES // 6:
-                self.take_messages()
-                await self.record()
-            return False
-        if stop.reason != "end_turn":
-            self.take_messages()
-        self.note(Ended(stop.reason, deepcopy(self.state), stop.error, stop.source, "" if stop.source else stop.output))
-        self.display.publish(stop_reason=stop.reason)
-        self.display.waiting_for(f"nothing: it ended with {stop.reason}")
-        await self.record()
-        if stop.reason != "end_turn" and self.mailbox.messages:
-            self.take_messages()
-            await self.record()
-        return stop.reason == "end_turn" and not self.start.call
+    async def _record_ending(self, ended: Ended) -> None:
+        run = self._run
+        goes_on = ended.stop_reason == "end_turn"
+        if not goes_on:
+            take_inbox(run)
+        run.note_ending(ended)
+        run.display.publish(run.state, ended.stop_reason)
+        run.waiting_for(f"nothing: it ended with {ended.stop_reason}")
+        await run.journal.drain()
+        while run.mailbox.messages and not goes_on:
+            take_inbox(run)
+            await run.journal.drain()
+
+    async def _prepare_rollover(self) -> None:
+        run = self._run
+        await run.journal.drain()
+        # Messages that came meanwhile are carried over, unless they would not fit a payload.
+        while run.mailbox.settlements or sum(len(message.text) for message in run.mailbox.messages) > _CARRIED_CHARS:
+            take_inbox(run)
+            await run.journal.drain()
 
     def _next_start(self) -> Start:
-        origin = Origin(self.id, workflow.info().run_id)
-        ticket, inbox = workflow.uuid4().hex, tuple(self.mailbox.messages)
+        run = self._run
         return replace(
-            self.start, ticket=ticket, task="", origin=origin, state=self.state, rollover=True, inbox=inbox, settled=()
+            self.start,
+            nonce=workflow.uuid4().hex,
+            issued_at=now_ms(),
+            state=run.state,
+            task="",
+            origin=Origin(run.id, workflow.info().run_id),
+            rollover=True,
+            messages=tuple(run.mailbox.messages),
+            settlements=(),
+            loosen=run.mailbox.loosen,
+            approvals=(),
+            verdicts=(),
         )
 
-
-def _account_of(settlement: Settlement) -> str:
-    tool, redrives = settlement.call.name, [receipt for receipt in settlement.receipts if receipt.role == "redrive"]
-    failures = ", ".join(receipt.failure or "cancelled" for receipt in redrives if receipt.result != "ok")
-    doubt = ", and may have had their effect" * any(receipt.outcome_unknown for receipt in redrives)
-    tried = f" Attempts by an operator before that failed ({failures}){doubt}." if failures else ""
-    if settlement.redriven:
-        arguments = clip(as_text(settlement.call.input), 2000)
-        ran = f"An operator ran the failed call to {tool} again, with {arguments}."
-        return f"{ran}{tried} It succeeded:\n{settlement.text}"
-    note = f" Their note: {settlement.text}" if settlement.text else ""
-    return f"An operator discarded the failed call to {tool}.{tried or ' It was not run again.'}{note}"
+    def _result(self, ended: Ended) -> WorkflowResult:
+        state = self._run.state
+        caller = self.start.caller
+        output = clip(ended.output, caller.output_chars) if caller else ended.output
+        while len(wire.dump(output)) > PAGE_BYTES:
+            output = clip(output, len(output) // 2)
+        return WorkflowResult(
+            stop_reason=ended.stop_reason,
+            output=output,
+            steps=state.step,
+            confidence=state.confidence,
+            usage=state.usage,
+            spent_ms=state.granted_ms - state.task_left_ms,
+            error=ended.error,
+            escalations=tuple(entry for entry, escalated in state.dead_letters.items() if escalated),
+            saw_mask=state.saw_mask,
+        )

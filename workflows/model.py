@@ -1,104 +1,138 @@
 """Asking the model: its retries, the next model in the list, and compaction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ..core.budget import TimeLeft
-from ..core.journal import Compacted, Switched
-from ..core.outcome import Call, Json, Outcome
-from ..core.policy import Decision, Situation, decide
-from ..core.protocol import MODEL_ACTIVITY, Attempt
-from ..core.receipt import Receipt, Role
-from .attempts import Attempts, Clock, Tried
-from .execution import Execution, cancel_requested
+from temporalio import workflow
 
-PATIENCE = 3
-"""Failures in a row after which the next model takes over."""
+from ..core.attempt import Attempt, SummaryOrder
+from ..core.budget import TimeLeft, resolve_budget
+from ..core.duration import format_duration
+from ..core.journal import Attempted, Charged, Compacted, NotCompacted, Switched
+from ..core.outcome import Call, Failure, Outcome
+from ..core.policy import Situation, decide_for_model, out_of_patience
+from ..core.receipt import receipt_of
+from .attempt import Made, attempt_on_worker
+from .clock import cancel_requested, now_ms
+from .run import Run
+
 CONTEXT_BYTES = 12_000_000
 """Compact beyond this whatever the tokens, as images weigh little in tokens and much in history."""
 _COMPACTIONS = 3
+_MOST_TOOL_CHANGES = 10
 
 
-@dataclass(kw_only=True)
-class ModelAttempts(Attempts):
-    successor: str | None = None
-    hopeless: bool = False
-    """This model has failed in a way that its policy does not retry."""
-
-    async def perform(self, attempt: Attempt) -> tuple[Outcome, str | None]:
-        self.run.display.waiting_for("the model")
-        outcome, source = await self.run.attempt(MODEL_ACTIVITY, attempt, self.policy.limits.heartbeat_ms, self.stopped)
-        if outcome.usage:
-            self.run.state.spend(outcome.usage)
-        return outcome, source
-
-    def decide(self, outcome: Outcome, situation: Situation) -> Decision:
-        failures = 1 + sum(failure != "worker_lost" for failure in self.retried)
-        out_of_patience = outcome.failure != "worker_lost" and failures % PATIENCE == 0
-        barred = "the spend limit is reached" if self.run.state.allowance.spent else situation.barred
-        if self.role == "summary" and out_of_patience:
-            barred = "excerpts can stand in for a summary"
-        decision = decide(outcome, self.policy, replace(situation, may_file=False, may_escalate=False, barred=barred))
-        self.hopeless = decision.action == "report"
-        if outcome.overflow:
-            return Decision("report", "the prompt is too long")
-        if not self.successor or not outcome.failure or barred or self.clock.spent:
-            return decision
-        if self.hopeless or out_of_patience:
-            return Decision(
-                "fallback", decision.reason if self.hopeless else f"{PATIENCE} failures in a row", falls_back=True
-            )
-        return decision
-
-    def completed(self, receipt: Receipt, decision: Decision) -> Receipt:
-        return replace(receipt, fallback=self.successor) if decision.falls_back else receipt
-
-
-async def ask_model(run: Execution) -> Tried:
-    state, limit = run.state, run.manifest.context_tokens
-    # What one compaction could not remove, the next cannot either, so the context must have grown since.
-    grown = state.compacted_tokens is not None and state.context_tokens > state.compacted_tokens + limit // 4
-    if (state.context_tokens > limit and grown) or state.context_bytes > CONTEXT_BYTES:
-        await _compact(run, limit)
-    tried = await _ask(run, "model", {"long": True} if state.long_replies else {})
-    for round_ in range(_COMPACTIONS):
-        if not tried.outcome.overflow or state.step == 1:
-            break
-        await _compact(run, min(limit, state.context_tokens or limit) >> (round_ + 1))
-        tried = await _ask(run, "model", {"long": True} if state.long_replies else {})
-    if reply := tried.outcome.reply:
-        state.context_tokens, state.context_bytes = reply.context_tokens, reply.context_bytes
-        if state.compacted_tokens is None:
-            state.compacted_tokens = reply.context_tokens
-    return tried
-
-
-async def _compact(run: Execution, limit: int) -> None:
+async def ask_model(run: Run) -> Made:
+    """Get the model's next reply. The conversation is compacted first if it is long, or if the API says so."""
     state = run.state
-    keep = min(limit, state.context_tokens or limit) // 4
-    tried = await _ask(run, "summary", {"keep_tokens": keep, "limit_tokens": limit // 2})
-    if tried.outcome.overflow:
-        tried = await _ask(run, "summary", {"keep_tokens": keep, "limit_tokens": limit // 8})
-    if not cancel_requested():
-        run.note(Compacted(keep, tried.source if tried.outcome.ok else None))
-        state.compacted_tokens, state.context_bytes = None, 0
+    limit = run.manifest.context_tokens
+    # What one compaction could not remove, the next cannot either, so the conversation must have grown since.
+    grown = state.compacted_tokens is not None and state.context_tokens > state.compacted_tokens + limit // 4
+    too_heavy = state.context_bytes > CONTEXT_BYTES
+    if too_heavy or (state.context_tokens > limit and grown):
+        await _compact(run, limit, must=too_heavy)
+    made = await _ask(run)
+    for halvings in range(1, _COMPACTIONS + 1):
+        if not made.outcome.overflow or run.state.step == 1:
+            break
+        await _compact(run, min(limit, run.state.context_tokens or limit) >> halvings, must=True)
+        made = await _ask(run)
+    return made
 
 
-async def _ask(run: Execution, role: Role, request: Json) -> Tried:
-    state, manifest = run.state, run.manifest
-    if state.task_left_ms <= 0 or cancel_requested():
-        return Tried(Outcome("The run has ended.", cancelled=True), None, Decision("report"))
-    clock = Clock(TimeLeft(state.task_left_ms, state.task_left_ms))
-    lanes = [
-        ModelAttempts(run=run, call=Call(role, model, request), policy=manifest.model_policy, clock=clock, role=role)
-        for model in manifest.models
-    ]
-    while True:
-        lane = lanes[state.model]
-        others = [i for i in (*range(state.model + 1, len(lanes)), *range(state.model)) if not lanes[i].hopeless]
-        lane.successor = manifest.models[others[0]] if others else None
-        tried = await lane.try_until_decided()
-        state.task_left_ms = clock.left.task_ms
-        if not tried.decision.falls_back:
-            return tried
-        state.model = others[0]
-        run.note(Switched(manifest.models[state.model]))
+async def _compact(run: Run, limit: int, *, must: bool) -> None:
+    """Put a summary in place of the old turns. Without one they stay, unless the run cannot go on with them."""
+    keep = min(limit, run.state.context_tokens or limit) // 4
+    if run.state.summary_failed:
+        # The model has replied since, so it is there, and only cannot summarise.
+        run.note(Compacted(keep))
+        return
+    made = await _ask(run, SummaryOrder(keep, limit // 2))
+    if made.outcome.overflow:
+        made = await _ask(run, SummaryOrder(keep, limit // 8))
+    reply = made.outcome.reply
+    if reply and reply.stop == "done" and reply.text.strip():
+        run.note(Compacted(keep, made.source))
+    elif must and not run.interruption():
+        run.note(Compacted(keep))
+    else:
+        run.note(NotCompacted(refused=bool(reply and reply.stop == "refused")))
+
+
+async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
+    """Attempt the model in charge, and the others in turn, until one replies or the policy gives up."""
+    failures: dict[int, tuple[Failure, ...]] = {}
+    """By model."""
+    hopeless: set[int] = set()
+    changes = 0
+    while not run.interruption():
+        index = run.state.model
+        retried = failures.get(index, ())
+        attempt = _next_attempt(run, number=len(retried) + 1, summary=summary)
+        policy = run.manifest.model_policy
+        made = await attempt_on_worker(run, attempt, heartbeat_ms=policy.limits.heartbeat_ms, stop=cancel_requested)
+        if not made:
+            if (changes := changes + 1) == _MOST_TOOL_CHANGES:
+                return Made(Outcome("The workers disagree about this agent's tools.", "unavailable"))
+            continue
+        outcome = replace(made.outcome, unknown=False)
+        run.note(Charged(outcome.spent_ms))
+
+        successor = _successor(run, hopeless)
+        situation = Situation(
+            budget=attempt.budget,
+            left_ms=run.state.task_left_ms,
+            retried=retried,
+            jitter=workflow.random().random(),
+            no_retry=_no_retry(run, attempt, outcome, retried),
+        )
+        decision = decide_for_model(outcome, policy, situation, has_successor=successor is not None)
+        receipt = receipt_of(attempt, policy, outcome, decision, now_ms=now_ms())
+        if outcome.failure:
+            failures[index] = (*retried, outcome.failure)
+
+        if decision.falls_back and successor is not None:
+            if decide_for_model(outcome, policy, situation, has_successor=False).action == "report":
+                hopeless.add(index)
+            run.note(Attempted(replace(receipt, fallback=run.manifest.models[successor])))
+            run.note(Switched(run.manifest.models[successor], successor))
+            continue
+        run.note(Attempted(receipt))
+        if decision.action != "retry":
+            return made
+        if decision.wait_ms:
+            why = f"backoff of {format_duration(decision.wait_ms)} after {decision.reason}"
+            await run.pause(decision.wait_ms, why, cancel_requested)
+            run.note(Charged(decision.wait_ms))
+    return Made(Outcome(cancelled=True))
+
+
+def _next_attempt(run: Run, *, number: int, summary: SummaryOrder | None) -> Attempt:
+    role = "summary" if summary else "model"
+    limits = run.manifest.model_policy.limits
+    left = TimeLeft(run.state.task_left_ms, run.state.task_left_ms)
+    return Attempt(
+        call=Call(role, run.manifest.models[run.state.model]),
+        step=run.state.step,
+        budget=resolve_budget(limits, left),
+        left=left,
+        number=number,
+        role=role,
+        stall_ms=limits.stall_ms,
+        long_reply=run.state.long_replies and not summary,
+        summary=summary,
+    )
+
+
+def _successor(run: Run, hopeless: set[int]) -> int | None:
+    """The next model in the list, going round, that has not failed for good."""
+    count = len(run.manifest.models)
+    others = [(run.state.model + offset) % count for offset in range(1, count)]
+    return next((index for index in others if index not in hopeless), None)
+
+
+def _no_retry(run: Run, attempt: Attempt, outcome: Outcome, retried: tuple[Failure, ...]) -> str:
+    if attempt.summary and out_of_patience(outcome, retried):
+        return "the run can go on without a summary"
+    if outcome.usage and run.state.allowance.after(outcome.usage).used_up:
+        return "the spend limit is reached"
+    return "cancelled" if cancel_requested() else ""

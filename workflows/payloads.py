@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core import wire
 
@@ -24,13 +24,16 @@ class OrdinaryFailureError(ApplicationError):
 
     __traceback__: Any = property(lambda _: None, lambda _, __: None)
 
+    def __init__(self, message: str, *details: RawValue, type: str) -> None:
+        super().__init__(message, *details, type=type, non_retryable=True, category=ApplicationErrorCategory.BENIGN)
+
 
 def pack(value: object) -> RawValue:
     return _json(wire.dump(value))
 
 
 def unpack(shape: type[T], payload: Payload) -> T:
-    """Raises `ValueError` for a payload that is not ours, or that the codec could not verify."""
+    """Read a payload. Raises `ValueError` for one that is not ours, or that the codec could not verify."""
     return wire.load(shape, payload.data)
 
 
@@ -48,15 +51,11 @@ def paginate(value: object, address: str) -> list[RawValue]:
     data = wire.dump(value)
     if len(data) <= PAGE_BYTES:
         return [_json(data)]
-    return [
-        RawValue(
-            Payload(
-                metadata={"encoding": b"binary/plain", _PAGE: f"{address} {number}".encode()},
-                data=data[at : at + PAGE_BYTES],
-            )
-        )
-        for number, at in enumerate(range(0, len(data), PAGE_BYTES))
-    ]
+    pages: list[RawValue] = []
+    for number, at in enumerate(range(0, len(data), PAGE_BYTES)):
+        metadata = {"encoding": b"binary/plain", _PAGE: f"{address} {number}".encode()}
+        pages.append(RawValue(Payload(metadata=metadata, data=data[at : at + PAGE_BYTES])))
+    return pages
 
 
 def _json(data: bytes) -> RawValue:
@@ -72,9 +71,10 @@ class Pages:
     def add(self, page: Payload) -> None:
         self._pages[page.metadata.get(_PAGE, b"")] = page.data
 
-    def result(self, shape: type[T], last: Payload) -> T:
+    def whole(self, last: Payload) -> bytes:
+        """The JSON of the result that ends with this payload."""
         if _PAGE not in last.metadata:
-            return unpack(shape, last)
+            return last.data
         address, _, count = last.metadata[_PAGE].rpartition(b" ")
         earlier = [self._pages.pop(b"%s %d" % (address, number), b"") for number in range(int(count))]
-        return wire.load(shape, b"".join([*earlier, last.data]))
+        return b"".join([*earlier, last.data])

@@ -1,137 +1,136 @@
 """The calls of one step: reads side by side, all else in call order."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from temporalio import workflow
 
 from ..core import wire
 from ..core.budget import TimeLeft
-from ..core.conversation import CHARS_PER_TOKEN, IMAGE_TOKENS
-from ..core.digest import call_digest, digest
-from ..core.journal import Said
+from ..core.journal import Charged, Said
 from ..core.manifest import Manifest
-from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Reply
-from .attempts import Clock
+from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call
 from .call import CallResult, not_run, run_call
-from .execution import Execution, cancel_requested
-from .tool import Share
+from .clock import Clock, cancel_requested, sleep_unless
+from .run import Run
+from .use import Share
 
 MAX_CALLS = 500
 _STEP_CHARS = 1_200_000
 _STEP_IMAGE_BYTES = 10_000_000
 _BATCH_CALLS = 64
 _BATCH_BYTES = 1_000_000
-_REPEATS = 3
-_RECENT = 12
+_RECEIPTS_WAIT_MS = 1000
 
 
-def step_clock(run: Execution) -> Clock:
-    left = run.state.task_left_ms
-    return Clock(TimeLeft(left, run.manifest.step_timeout_ms or left))
+@dataclass(frozen=True)
+class Turn:
+    """The calls of one reply."""
+
+    calls: list[Call]
+    open: list[Call]
+    """Those that have no result yet. They are taken from here as they get one."""
+    unreadable: dict[str, str]
 
 
-def escalated(run: Execution) -> bool:
-    return any(run.state.letters.values())
+def step_clock(run: Run) -> Clock:
+    task_ms = run.state.task_left_ms
+    limit_ms = run.manifest.step_timeout_ms
+    return Clock(TimeLeft(task_ms, limit_ms - run.state.step_spent_ms if limit_ms else task_ms))
 
 
-async def run_calls(run: Execution, reply: Reply) -> None:
-    """Every call gets its result, whatever stops the run on the way."""
-    calls, clock = reply.calls, step_clock(run)
-    count = min(len(calls), MAX_CALLS)
-    share = Share(min(OUTPUT_CHARS, _STEP_CHARS // count), min(IMAGE_BYTES, _STEP_IMAGE_BYTES // count))
+async def run_calls(run: Run, turn: Turn, history_is_full: Callable[[], bool]) -> None:
+    """Give each open call its result, whatever stops the run on the way. Only a full history leaves some open."""
+    allowed = {call.id for call in turn.calls[:MAX_CALLS]}
     repeated: list[str] = []
-    for batch in _batches(calls[:MAX_CALLS], run.manifest):
-        if why := _why_not(run, clock):
+    while turn.open:
+        batch = _next_batch([call for call in turn.open if call.id in allowed], run.manifest)
+        if not batch:
+            batch = list(turn.open)
+            results = [not_run(call, f"one turn may make at most {MAX_CALLS} calls") for call in batch]
+        elif why := _why_not(run):
             results = [not_run(call, why) for call in batch]
         else:
-            results = await _side_by_side(run, batch, clock, share, reply)
-        for call, result in zip(batch, results, strict=True):
-            _take(run, result)
-            if _repeats(run, call, result):
-                repeated.append(call.name)
-    for call in calls[MAX_CALLS:]:
-        _take(run, not_run(call, f"one turn may make at most {MAX_CALLS} calls"))
+            results = await _side_by_side(run, batch, turn)
+        del turn.open[: len(batch)]
+        for result in results:
+            if run.state.would_repeat(result.answer.fingerprint):
+                repeated.append(result.answer.tool)
+            run.note(result.answer)
+        # A call that somebody has cancelled is not carried over, since the next execution would not know of that.
+        to_cancel = run.mailbox.cancelled_calls.intersection(call.id for call in turn.open)
+        if history_is_full() and not to_cancel and not _why_not(run):
+            break
     run.mailbox.cancelled_calls.clear()
     if repeated:
         names = ", ".join(dict.fromkeys(repeated))
-        run.note(
-            Said(f"You repeat yourself: one call to {names} has had the same result three times. Try something else.")
-        )
+        remark = f"You repeat yourself: one call to {names} has had the same result three times. Try something else."
+        run.note(Said(remark))
 
 
-def _why_not(run: Execution, clock: Clock) -> str:
+def _why_not(run: Run) -> str:
     if cancel_requested():
         return "the run was cancelled"
-    if escalated(run):
+    if run.state.escalated:
         return "the run was stopped for an operator"
-    if clock.spent:
-        return f"the {'task' if clock.left.task_ms <= 0 else 'step'} is out of time"
+    if step_clock(run).expired:
+        return f"the {'task' if run.state.task_left_ms <= 0 else 'step'} is out of time"
     return ""
 
 
-def _batches(calls: list[Call], manifest: Manifest) -> Iterator[list[Call]]:
-    """A batch is scheduled in one Temporal transaction, which has a size limit."""
+def _next_batch(calls: list[Call], manifest: Manifest) -> list[Call]:
+    """The first call, and if that is a read, the reads that follow it."""
     batch: list[Call] = []
     size = 0
-    for call in calls:
+    for call in calls[:_BATCH_CALLS]:
         spec = manifest.tools.get(call.name)
-        reads = spec is not None and spec.policy.effect == "read"
-        size += (own := len(wire.dump(call)))
-        if batch and (not reads or len(batch) == _BATCH_CALLS or size > _BATCH_BYTES):
-            yield batch
-            batch, size = [], own
+        if not spec or spec.policy.effect != "read":
+            break
+        size += len(wire.dump(call))
+        if size > _BATCH_BYTES:
+            break
         batch.append(call)
-        if not reads:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return batch or calls[:1]
 
 
-async def _side_by_side(
-    run: Execution, batch: list[Call], clock: Clock, share: Share, reply: Reply
-) -> list[CallResult]:
-    """Calls that overlap cost the time of the longest."""
-    clocks, tools = [Clock(clock.left) for _ in batch], run.manifest.tools
-    if agents := sum(call.name in tools and tools[call.name].kind == "agent" for call in batch):
-        share = replace(share, agents=agents)
-    work = [
-        run_call(run, call, own, share, reply.unreadable.get(call.id, ""))
-        for call, own in zip(batch, clocks, strict=True)
+async def _side_by_side(run: Run, batch: list[Call], turn: Turn) -> list[CallResult]:
+    """Run calls at once. They cost the time of the longest."""
+    count = min(len(turn.calls), MAX_CALLS)
+    tools = run.manifest.tools
+    share = Share(
+        output_chars=min(OUTPUT_CHARS, _STEP_CHARS // count),
+        image_bytes=min(IMAGE_BYTES, _STEP_IMAGE_BYTES // count),
+        agents=max(1, sum(call.name in tools and tools[call.name].kind == "agent" for call in batch)),
+    )
+    clocks = [step_clock(run) for _ in batch]
+    calls = [
+        run_call(run, call, clock, share, unreadable=turn.unreadable.get(call.id, ""))
+        for call, clock in zip(batch, clocks, strict=True)
     ]
-    if len(work) == 1:
-        results = [await work[0]]
+    if len(calls) == 1:
+        results = [await calls[0]]
     else:
-        together = asyncio.gather(*work)
-        while not together.done():
-            # The receipts of quick calls should not wait for a slow one.
-            await workflow.wait_condition(lambda: together.done() or run.unrecorded)
-            with suppress(TimeoutError):
-                if not together.done():
-                    await workflow.wait_condition(together.done, timeout=1, timeout_summary="other calls of this step")
-            if not together.done():
-                await run.record()
-        results = together.result()
-    clock.left = min((own.left for own in clocks), key=lambda left: left.task_ms)
-    run.state.task_left_ms = clock.left.task_ms
+        results = await _gather(run, [asyncio.create_task(call) for call in calls])
+    run.note(Charged(run.state.task_left_ms - min(clock.left.task_ms for clock in clocks), by_tools=True))
     return results
 
 
-def _take(run: Execution, result: CallResult) -> None:
-    run.note(result.answer)
-    text, images = result.outcome.text, result.outcome.images
-    run.state.context_tokens += len(text) // CHARS_PER_TOKEN + IMAGE_TOKENS * len(images)
-    run.state.context_bytes += len(text.encode()) + sum(len(image["source"]["data"]) for image in images)
+async def _gather(run: Run, tasks: list[asyncio.Task[CallResult]]) -> list[CallResult]:
+    """Wait for all the calls. The receipts of quick ones do not wait for a slow one."""
+    recorded = 0
 
+    def finished() -> int:
+        return sum(task.done() for task in tasks)
 
-def _repeats(run: Execution, call: Call, result: CallResult) -> bool:
-    if result.outcome.cancelled:
-        return False
-    mark = digest(call_digest(call), result.outcome.failure, result.outcome.text, result.outcome.images, length=8)
-    recent = [*run.state.recent[1 - _RECENT :], mark]
-    too_often = recent.count(mark) >= _REPEATS
-    run.state.recent = [other for other in recent if other != mark] if too_often else recent
-    return too_often
+    def all_finished() -> bool:
+        return finished() == len(tasks)
+
+    while not all_finished():
+        await workflow.wait_condition(lambda: finished() > recorded)  # noqa: B023
+        if not all_finished():
+            await sleep_unless(all_finished, _RECEIPTS_WAIT_MS, "other calls of this step")
+        recorded = finished()
+        if not all_finished():
+            await run.journal.flush()
+    return [task.result() for task in tasks]

@@ -1,6 +1,5 @@
 """An attempt that is a whole agent: a child workflow within its caller's budget."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,72 +7,133 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from ..core import wire
+from ..core.attempt import Attempt
 from ..core.digest import digest, span_id
-from ..core.outcome import Outcome
-from ..core.protocol import RUN_WORKFLOW, Attempt, Caller, Ending, Start
-from ..core.terminal import clip
-from .approvals import Notify, announce
-from .display import attempt_summary
-from .execution import TASK_TIMEOUT, Execution, now_ms
+from ..core.journal import Asked, Decided, Filed, Verdict
+from ..core.outcome import NOT_BEGUN, Outcome
+from ..core.protocol import RUN_WORKFLOW, Caller, WorkflowResult, first_start
+from ..core.state import State
+from .approvals import announce
+from .attempt import Made
+from .clock import TASK_TIMEOUT, now_ms
+from .display import attempt_summary, literal
 from .payloads import pack, unpack
+from .use import Notify, Use
+
+_Child = workflow.ChildWorkflowHandle[object, RawValue]
 
 
-async def run_sub_agent(
-    run: Execution, attempt: Attempt, peers: int, stop: Callable[[], bool], notify: Notify
-) -> Outcome:
-    call, state, began = attempt.call, run.state, now_ms()
-    task = call.input.get("task")
-    if not isinstance(task, str) or not task.strip():
-        return Outcome("task: give the agent its task, as text", "invalid_input")
-    if state.allowance.spent:
-        return Outcome("The run's spend limit is reached.", "denied")
-    await run.record()
-    span = span_id(state.span, attempt.step, call.id, call.name, attempt.role, attempt.number)
-    ticket = workflow.uuid4().hex
-    caller = Caller(run.id, attempt.budget.soft_ms, state.allowance.split(peers), state.trace, span, run.tool_queue)
-    child = await workflow.start_child_workflow(
+async def run_sub_agent(use: Use, attempt: Attempt, notify: Notify) -> Made:
+    """Start the agent, pass its approvals up while it runs, and make an outcome of its result."""
+    run = use.run
+    if not attempt.call.input["task"].strip():
+        return Made(Outcome("task: give the agent its task, as text", "invalid_input"))
+    if run.state.allowance.used_up:
+        return Made(Outcome("The run's spend limit is reached.", "denied"))
+    await run.journal.flush()
+    if use.stopped():
+        return Made(NOT_BEGUN)
+    began = now_ms()
+    child = await _start(use, attempt)
+    run.waiting_for(f"{literal(attempt.call.name, 64)}, attempt {attempt.number}")
+    relayed = await _attend(use, child, notify)
+    if not (result := relayed or _result_of(child)):
+        stopped = Outcome("The agent was stopped from outside.", cancelled=True, killed=True, unknown=True)
+        return Made(replace(stopped, started_at=began, duration_ms=min(now_ms() - began, attempt.budget.soft_ms)))
+    for dead_letter in result.escalations:
+        run.note(Filed(dead_letter, escalated=True))
+    outcome = _outcome_of(result)
+    return Made(
+        replace(outcome, started_at=began, duration_ms=result.spent_ms, usage=result.usage, masked=result.saw_mask)
+    )
+
+
+async def _start(use: Use, attempt: Attempt) -> _Child:
+    run = use.run
+    call = attempt.call
+    nonce = workflow.uuid4().hex
+    parent_span = span_id(
+        run.journal.span.id, step=attempt.step, call=call.id, tool=call.name, role=attempt.role, attempt=attempt.number
+    )
+    agent = (*run.agent, call.name)
+    start = first_start(
+        agent, run.placement, nonce=nonce, now_ms=now_ms(), task=call.input["task"], context=run.context
+    )
+    start = replace(
+        start,
+        state=State(run.state.trace, saw_mask=run.state.saw_mask),
+        span=replace(start.span, parent=parent_span),
+        caller=Caller(
+            run=run.id,
+            time_ms=attempt.budget.soft_ms,
+            allowance=run.state.allowance.split(use.share.agents),
+            tool_queue=run.opening.tool_queue,
+            output_chars=attempt.output_chars,
+        ),
+    )
+    payload = pack(start)
+    await run.journal.make_room(len(payload.payload.data))
+    return await workflow.start_child_workflow(
         RUN_WORKFLOW,
-        pack(Start((*run.agent, call.name), ticket, task, run.context, caller=caller)),
-        id=f"{run.id}.{call.name}-{digest(ticket, length=6)}",
+        payload,
+        id=f"{run.id}.{call.name}-{digest(nonce, length=10)}",
         result_type=RawValue,
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         static_summary=attempt_summary(attempt),
     )
+
+
+async def _attend(use: Use, child: _Child, notify: Notify) -> WorkflowResult | None:
+    """Wait for the child to close, and take its relays meanwhile. Returns its result if it came as a relay."""
+    run = use.run
+    relays = run.mailbox.relays.setdefault(child.id, [])
+    pending: list[str] = []
+    result = None
     cancelling = False
-    while not child.done() or run.mailbox.relays:
-        await workflow.wait_condition(lambda: child.done() or bool(run.mailbox.relays) or (stop() and not cancelling))  # noqa: B023
-        if stop() and not cancelling:
-            cancelling = child.cancel()
-        await _take_relays(run, notify)
-    ending = None
-    try:
-        ending = unpack(Ending, child.result().payload)
-    except exceptions.ChildWorkflowError as error:
-        if isinstance(error.cause, exceptions.ApplicationError) and error.cause.details:
-            with suppress(ValueError):
-                ending = wire.convert(Ending, error.cause.details[0])
-    if ending is None:
-        stopped = Outcome("The agent was cancelled.", cancelled=True, killed=True, unknown=True, started_at=began)
-        return replace(stopped, duration_ms=min(now_ms() - began, attempt.budget.soft_ms))
-    state.spend(ending.usage)
-    state.letters.update(dict.fromkeys(ending.escalations, True))
-    return replace(_outcome_of(ending, attempt), started_at=began, duration_ms=ending.spent_ms, usage=ending.usage)
+
+    def needs_attention() -> bool:
+        return child.done() or bool(relays) or (use.stopped() and not cancelling)
+
+    while not child.done() or relays:
+        await workflow.wait_condition(needs_attention)
+        if use.stopped() and not cancelling:
+            cancelling = True
+            child.cancel()
+        if not relays:
+            continue
+        relay = relays.pop(0)
+        result = relay.result or result
+        if relay.approval:
+            pending.append(relay.approval.token)
+            await announce(run, Asked(relay.approval))
+            await notify(relay.approval)
+        elif relay.verdict:
+            pending = [token for token in pending if token != relay.verdict.token]
+            await announce(run, Decided(relay.verdict))
+    del run.mailbox.relays[child.id]
+    for token in pending:
+        await announce(run, Decided(Verdict(token, False, "", "its sub-agent was stopped")))
+    return result
 
 
-async def _take_relays(run: Execution, notify: Notify) -> None:
-    while run.mailbox.relays:
-        relay = run.mailbox.relays.pop(0)
-        if relay.usage:
-            run.state.spend(relay.usage)
-        if entry := relay.approval or relay.verdict:
-            await announce(run, entry, notify)
+def _result_of(child: _Child) -> WorkflowResult | None:
+    with suppress(ValueError):
+        if child.cancelled():
+            return None
+        if not (error := child.exception()):
+            return unpack(WorkflowResult, child.result().payload)
+        cause = error.cause if isinstance(error, exceptions.ChildWorkflowError) else None
+        if isinstance(cause, exceptions.ApplicationError) and cause.details:
+            return wire.convert(WorkflowResult, cause.details[0])
+    return None
 
 
-def _outcome_of(ending: Ending, attempt: Attempt) -> Outcome:
-    output = clip(ending.output, attempt.output_chars)
-    if ending.stop_reason == "end_turn":
-        return Outcome(output)
-    text = f"The agent stopped with {ending.stop_reason} after {ending.steps} steps.\n{output}".strip()
-    failure = "timeout" if ending.stop_reason == "task_timeout" else "tool_error"
-    return Outcome(text, failure, unknown=True, tail=ending.error or text[:200])
+def _outcome_of(result: WorkflowResult) -> Outcome:
+    if result.stop_reason == "end_turn":
+        return Outcome(result.output)
+    if result.stop_reason == "cancelled":
+        return Outcome("The agent was cancelled.", cancelled=True, killed=True, unknown=True)
+    text = f"The agent stopped with {result.stop_reason} after {result.steps} steps.\n{result.output}".strip()
+    failure = "timeout" if result.stop_reason == "task_timeout" else "tool_error"
+    return Outcome(text, failure, unknown=True, tail=result.error or text[:200])

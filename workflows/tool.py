@@ -1,201 +1,197 @@
-"""One tool's part in a call: its approval, its attempts, and the tools that serve those."""
+"""Using one tool: its gates, its attempts, and the reset after each that was killed.
+
+Every way to run a tool comes through `use_tool`, so none gets around an approval.
+"""
 
 import json
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 from temporalio import workflow
 
-from ..core.budget import Budget, Limits, resolve_budget
-from ..core.digest import digest
-from ..core.health import STRIKES, Health
-from ..core.journal import Approval
-from ..core.manifest import ToolSpec
-from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Json, Outcome
-from ..core.policy import Decision, Situation, decide
-from ..core.protocol import CHECK_ACTIVITY, Attempt
-from ..core.receipt import Receipt, Role
+from ..core.attempt import Attempt
+from ..core.duration import format_duration
+from ..core.journal import Approval, Attempted, WriteBegan
+from ..core.manifest import Gate, Kind
+from ..core.outcome import NOT_BEGUN, Json, Outcome
+from ..core.policy import Decision
+from ..core.receipt import Receipt
 from .approvals import ask_person
-from .attempts import Attempts, Tried
-from .display import literal
-from .execution import Execution, cancel_requested
+from .attempt import Made, attempt_on_worker
 from .sub_agent import run_sub_agent
+from .use import InWorkflowKind, Use, Used
 
-_OWED = ("reset", "notice")
-"""Cleaning up and telling people are due even when the run is cancelled or out of time."""
-
-
-@dataclass(frozen=True)
-class Share:
-    """How much of the prompt one call's result may take, and how many sub-agents share what may be spent."""
-
-    output_chars: int = OUTPUT_CHARS
-    image_bytes: int = IMAGE_BYTES
-    agents: int = 1
+_IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent}
+_OLD_ATTEMPT_DIES_S = 1
+_CHECK_HEARTBEAT_MS = 5000
+_MOST_TOOL_CHANGES = 10
+_GONE = Outcome("It did not run: the agent no longer has this tool.", "invalid_input")
 
 
-@dataclass(kw_only=True)
-class ToolAttempts(Attempts):
-    spec: ToolSpec
-    key: str
-    share: Share = field(default_factory=Share)
-    fallback: ToolSpec | None = None
-    in_doubt: bool = False
-    approved_by: str | None = None
-    redriven_by: str | None = None
-    letter: str | None = None
-    """The ID that its dead letter would have. Without one, it files none."""
+async def use_tool(use: Use) -> Used:
+    """Attempt a tool until it answers, or until its policy says what is to follow instead."""
+    changes = 0
+    while True:
+        if refusal := await pass_gates(use):
+            return use.refuse(refusal)
+        attempt = use.next_attempt()
+        if not (made := await _attempt(use, attempt)):
+            # A deploy has changed the tools, so this one's gates and effect are looked at again.
+            if (changes := changes + 1) == _MOST_TOOL_CHANGES:
+                return use.refuse(Outcome("It did not run: its workers disagree about it.", "unavailable"))
+            continue
+        outcome = made.outcome
+        use.clock.charge(outcome.spent_ms)
+        use.may_have_happened |= outcome.unknown
+        if use.spec.policy.effect == "read":
+            outcome = replace(outcome, unknown=False)
+        if outcome.failure == "worker_lost" and outcome.unknown:
+            await workflow.sleep(_OLD_ATTEMPT_DIES_S, summary="let the lost attempt die")
+        no_retry, reset_receipts = await _reset(use) if outcome.killed else ("", [])
+        decision = use.conclude(attempt, outcome, no_retry=no_retry)
+        for receipt in reset_receipts:
+            use.receipts.append(receipt)
+            use.run.note(Attempted(receipt))
+        if decision.action != "retry":
+            return Used(outcome, decision, made.source)
+        if decision.wait_ms:
+            why = f"backoff of {format_duration(decision.wait_ms)} after {decision.reason}"
+            await use.run.pause(decision.wait_ms, why, use.stopped)
+            use.clock.charge(decision.wait_ms)
+        if use.stopped():
+            return Used(Outcome("It was cancelled before its retry.", cancelled=True), Decision("report", "cancelled"))
 
-    async def result(self) -> Tried:
-        """Every way to run a tool comes through here, so none gets around an approval."""
-        return await self.refusal() or await self.try_until_decided()
 
-    async def refusal(self) -> Tried | None:
-        denial = self._cut_budget() or await self._denial()
-        return self.refuse(denial) if denial else None
+async def pass_gates(use: Use) -> Outcome | None:
+    """Get all the consent that the next attempt needs. Returns the refusal if there is one."""
+    run = use.run
+    while True:
+        if use.stopped():
+            return NOT_BEGUN
+        await run.loosen_if_told()
+        opening = run.opening
+        if not (spec := run.manifest.tools.get(use.spec.name)):
+            return _GONE
+        use.spec = spec
+        if refusal := _unfit(use) or await _invalid_input(use):
+            return refusal
+        for gate in spec.gates:
+            if run.opening is opening and (denial := await _pass_gate(use, gate)):
+                return NOT_BEGUN if use.stopped() else denial
+        # New tools may have come while somebody was asked, and their gates count too.
+        if run.opening is opening:
+            return _unfit(use)
 
-    def refuse(self, outcome: Outcome) -> Tried:
-        return Tried(outcome, None, self.conclude(outcome, self.budget(), "it was refused"))
 
-    async def perform(self, attempt: Attempt) -> tuple[Outcome, str | None]:
-        run, spec = self.run, self.spec
-        if denial := self._cut_budget():
-            return denial, None
-        attempt = replace(
-            attempt,
-            key=self.key,
-            fenced=spec.policy.effect != "read",
-            context=run.context if spec.takes_context else None,
-            output_chars=self.share.output_chars,
-            image_bytes=self.share.image_bytes,
-        )
-        run.display.waiting_for(f"{literal(spec.name, 64)}, attempt {attempt.number}")
-        if spec.kind == "agent":
-            return await run_sub_agent(run, attempt, self.share.agents, self.stopped, self._notify), None
+async def tell_people(use: Use, tool: str | None, facts: Json) -> None:
+    """Run the agent's `on_approval` or `on_dead_letter`, if it has one."""
+    if notice := use.serving(tool, "notice", {"run": use.run.id, "agent": use.run.manifest.name, **facts}):
+        await use_tool(notice)
+        await use.run.journal.flush()
+
+
+async def _attempt(use: Use, attempt: Attempt) -> Made | None:
+    """Make one attempt. Returns None if the run's tools have changed, and nothing ran."""
+    run = use.run
+    spec = use.spec
+    # Reads run side by side, and their fallbacks may be writes.
+    async with run.writing if attempt.fenced and use.asked else nullcontext():
+        if run.manifest.tools.get(spec.name) != spec:
+            return None
+        if attempt.fenced and use.asked:
+            own = use.digest if use.role == "fallback" else None
+            run.note(WriteBegan(call=use.call.id, tool=spec.name, digest=use.asked, key=use.key, fallback_digest=own))
+        if in_workflow := _IN_WORKFLOW.get(spec.kind):
+            return await in_workflow(use, attempt, partial(_notify, use))
         heartbeat_ms = spec.policy.limits.heartbeat_ms
-        return await run.attempt(
-            spec.name, attempt, heartbeat_ms, self.stopped, queue=run.tool_queue, queues=spec.queues
-        )
+        return await attempt_on_worker(run, attempt, heartbeat_ms=heartbeat_ms, stop=use.stopped, may_queue=spec.queues)
 
-    def limits(self) -> Limits:
-        return self.spec.limits_for(self.call.input)
 
-    def budget(self) -> Budget:
-        return resolve_budget(self.limits(), None if self.role in _OWED else self.clock.left)
+async def _reset(use: Use) -> tuple[str, list[Receipt]]:
+    """Clean up after a killed attempt. Returns a reason against a retry, if there is one, and the reset's receipts."""
+    if not use.spec.reset:
+        return "", []
+    if not (reset := use.serving(use.spec.reset, "reset", use.arguments)):
+        return "its reset is missing", []
+    used = await use_tool(reset)
+    return "" if used.outcome.ok else "its reset failed", reset.receipts
 
-    def stopped(self) -> bool:
-        return self.role not in _OWED and (cancel_requested() or self.call.id in self.run.mailbox.cancelled_calls)
 
-    def decide(self, outcome: Outcome, situation: Situation) -> Decision:
-        health = self.run.state.health.get(self.spec.name, Health())
-        situation = replace(
-            situation,
-            fallback=self.fallback.policy.effect if self.fallback and not self.stopped() else None,
-            in_doubt=self.in_doubt,
-            last_chance=health.unanswered + 1 >= STRIKES and self.spec.kind != "builtin",
-            may_file=bool(self.letter) and not health.quarantined,
-            may_escalate=bool(self.letter),
-        )
-        return decide(outcome, self.policy, situation)
+def _unfit(use: Use) -> Outcome | None:
+    """Why no approval could let the next attempt run."""
+    policy = use.spec.policy
+    if use.may_have_happened and not policy.repeatable:
+        text = "It was not tried again: a deploy has made it a write, and its last attempt may have happened."
+        return Outcome(text, "denied", unknown=True)
+    if policy.effect == "destructive" and (budget := use.next_attempt().budget).cut:
+        text = f"It did not run: the {budget.limited_by} has too little time left for a destructive call."
+        return Outcome(text, "denied")
+    return None
 
-    def completed(self, receipt: Receipt, decision: Decision) -> Receipt:
-        return replace(
-            receipt,
-            fallback=self.fallback.name if self.fallback and decision.falls_back else None,
-            approved_by=self.approved_by,
-            redriven_by=self.redriven_by,
-            dead_letter=self.letter if decision.action in ("dead_letter", "escalate") else None,
-        )
 
-    def keep(self, receipt: Receipt) -> None:
-        # A reset runs before its attempt's decision is known, and is recorded after it, by that attempt.
-        if self.role == "reset":
-            self.receipts.append(receipt)
-        else:
-            super().keep(receipt)
-
-    async def clean_up(self) -> tuple[str, list[Receipt]]:
-        if not self.spec.reset:
-            return "", []
-        reset = self.aide(self.spec.reset, "reset", self.spec.with_defaults(self.call.input))
-        if reset is None:
-            return "its reset is missing", []
-        return "" if (await reset.result()).outcome.ok else "its reset failed", reset.receipts
-
-    def aide(self, name: str | None, role: Role, offered: Json) -> "ToolAttempts | None":
-        """Another tool that serves this call, with the arguments that it declares and a key of its own."""
-        spec = self.run.manifest.tools.get(name or "")
-        if spec is None:
-            return None
-        call, key = Call(self.call.id, spec.name, spec.declared(offered)), workflow.uuid4().hex
-        return ToolAttempts(
-            run=self.run, call=call, policy=spec.policy, clock=self.clock, role=role, spec=spec, key=key
-        )
-
-    def facts(self, call: Call, message: str) -> Json:
-        return {
-            "run": self.run.id,
-            "agent": self.run.manifest.name,
-            "tool": call.name,
-            "input": call.input,
-            "message": message,
-        }
-
-    def _cut_budget(self) -> Outcome | None:
-        if self.policy.effect != "destructive" or not (budget := self.budget()).cut:
-            return None
-        return Outcome(
-            f"It did not run: the {budget.limited_by} has too little time left for a destructive call.", "denied"
-        )
-
-    async def _denial(self) -> Outcome | None:
-        gate = self.spec.gate
-        if gate is None or (self.approved_by and gate.by != "tool"):
-            return None
-        if invalid := await self._invalid_input():
-            return invalid
-        arguments = self.spec.with_defaults(self.call.input)
-        if gate.by != "human":
-            check = self.aide(gate.tool, "approval", {**self.facts(self.call, ""), "call": self.call.id, **arguments})
-            answer = (await check.result()).outcome if check else Outcome(failure="permanent")
-            if not answer.ok or self.clock.spent:
-                said = answer.text if answer.failure == "tool_error" else ""
-                return self._denied(f"its approval check {gate.tool} did not pass. {said}")
-            if gate.by == "tool" and "false" in map(str.strip, answer.text.lower().splitlines()):
-                return self._denied(f"its approval check {gate.tool} said no.")
-            if gate.by == "tool" or answer.text == "false":
-                self.approved_by = self.approved_by or (gate.tool if gate.by == "tool" else None)
-                return None
-        shown = self.call if self.spec.kind == "builtin" else replace(self.call, input=arguments)
-        verdict = await ask_person(self.run, shown, gate.timeout_ms, self.stopped, self._notify)
-        if not verdict.approved:
-            return self._denied(
-                f"{'a person denied it' if verdict.by else 'it needs approval'}. {verdict.note}", verdict.by
-            )
-        self.approved_by = verdict.by
+async def _invalid_input(use: Use) -> Outcome | None:
+    """Have a worker look at a call that will not reach one at once, so that nobody approves what could not run."""
+    # No worker sees an attempt that the workflow makes, so this is also where its deploy is noticed.
+    unseen = use.spec.kind in _IN_WORKFLOW
+    if not unseen and (not use.spec.gates or use.attempts):
         return None
+    check = replace(use.next_attempt(), check_only=True, fenced=False)
+    made = await attempt_on_worker(use.run, check, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)
+    if made and (made.outcome.failure == "invalid_input" or (unseen and not made.outcome.ok)):
+        return replace(made.outcome, unknown=False, killed=False)
+    return None
 
-    def _denied(self, why: str, by: str = "") -> Outcome:
-        text = f"It did not run: {why}".strip()
-        if self.stopped():
-            return Outcome("It was cancelled before it began.", cancelled=True)
-        return Outcome(text, "denied", tail=f"{text} (denied by {by})" if by else text)
 
-    async def _invalid_input(self) -> Outcome | None:
-        """Nobody is asked to approve a call that could not run."""
-        if self.spec.kind == "agent":
+async def _pass_gate(use: Use, gate: Gate) -> Outcome | None:
+    """Returns the denial, or None if the call may pass."""
+    digest = use.digest
+    if (gate.tool, digest) in use.passed or (gate.by != "tool" and use.approved_digest == digest):
+        return None
+    if gate.by != "human":
+        answer = await _ask_check(use, gate)
+        if not answer.ok or use.clock.expired:
+            said = answer.text if answer.failure == "tool_error" else ""
+            return _denied(f"its approval check {gate.tool} did not pass. {said}")
+        if gate.by == "tool" and "false" in map(str.strip, answer.text.lower().splitlines()):
+            return _denied(f"its approval check {gate.tool} said no.")
+        # A predicate says whether a person is needed.
+        if gate.by == "tool" or answer.text == "false":
+            use.passed.add((gate.tool, digest))
+            if gate.by == "tool":
+                use.approved_by = use.approved_by or gate.tool
             return None
-        check = Attempt(self.call, self.run.state.step, self.budget(), self.clock.left, check_only=True)
-        outcome, _ = await self.run.attempt(CHECK_ACTIVITY, check, 5000, self.stopped, queue=self.run.tool_queue)
-        return outcome if outcome.failure == "invalid_input" else None
-
-    async def _notify(self, approval: Approval) -> None:
-        call = Call(approval.call, approval.tool, approval.input)
-        arguments = json.dumps(call.input, ensure_ascii=False)[:1000]
-        answer = f"timeward approve {self.run.id} --call {call.id}"
-        message = f"Run {self.run.id} waits for approval of {call.name} {arguments}. Answer with: {answer}"
-        if notice := self.aide(self.run.manifest.on_approval, "notice", {**self.facts(call, message), "call": call.id}):
-            await notice.result()
+    verdict = await ask_person(use, gate.timeout_ms, partial(_notify, use))
+    if not verdict.approved:
+        return _denied(f"{'a person denied it' if verdict.by else 'it needs approval'}. {verdict.note}", verdict.by)
+    use.approved_by = verdict.by
+    use.approved_digest = digest
+    return None
 
 
-def idempotency_key(run: Execution, call: Call) -> str:
-    return digest(run.state.trace, run.id, run.state.step, call.id)
+async def _ask_check(use: Use, gate: Gate) -> Outcome:
+    """Run the tool or predicate that judges a call."""
+    identity = {"run": use.run.id, "agent": use.run.manifest.name, "tool": use.call.name, "call": use.call.id}
+    declared = {name: value for name, value in use.arguments.items() if name in use.spec.parameters}
+    # Only a parameter that the tool declares can take the place of a fact, and for a check never of its identity.
+    offered = {**use.call.input, "input": use.call.input, "message": "", **identity, **declared}
+    if gate.by == "tool":
+        offered |= identity
+    if not (check := use.serving(gate.tool, "approval", offered)):
+        return Outcome(failure="permanent")
+    return (await use_tool(check)).outcome
+
+
+def _denied(why: str, by: str = "") -> Outcome:
+    text = f"It did not run: {why}".strip()
+    return Outcome(text, "denied", tail=f"{text} (denied by {by})" if by else text)
+
+
+async def _notify(use: Use, approval: Approval) -> None:
+    arguments = json.dumps(approval.input, ensure_ascii=False)[:1000]
+    command = f"timeward approve {use.run.id} --call {approval.call}"
+    message = f"Run {use.run.id} waits for approval of {approval.tool} {arguments}. Answer with: {command}"
+    facts = {"tool": approval.tool, "input": approval.input, "call": approval.call, "message": message}
+    # A deploy can leave the notice itself with a gate, and it must not wait to announce its own approval.
+    if use.role != "notice" or use.spec.name != use.run.manifest.on_approval:
+        await tell_people(use, use.run.manifest.on_approval, facts)

@@ -8,14 +8,15 @@ import anthropic
 from pydantic_core import from_json, to_json
 
 from ...core.classify import retry_after
-from ...core.conversation import THINKING
 from ...core.errors import TimewardError
+from ...core.messages import THINKING
 from ...core.outcome import Json, Outcome
-from ...core.typed import parse_json
+from ...core.typed import parse_json, storable
 from ...core.usage import Usage
-from .provider import Draft, Listener, Prompt, rejected, with_messages
+from .provider import Draft, Listener, Prompt, rejected, token_count, with_messages
 
-MAX_TOKENS, LONG_MAX_TOKENS = 32_000, 64_000
+MAX_TOKENS = 32_000
+LONG_MAX_TOKENS = 64_000
 _CACHE = {"type": "ephemeral"}
 _CLIENTS = {"anthropic": "AsyncAnthropic", "bedrock": "AsyncAnthropicBedrock", "vertex": "AsyncAnthropicVertex"}
 _STOPS: dict[str, Any] = {
@@ -39,6 +40,8 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 
 
 class Claude:
+    """The provider for Anthropic's Messages API, on one platform."""
+
     def __init__(self, platform: str, options: Json) -> None:
         self._platform = platform
         try:
@@ -72,7 +75,8 @@ class Claude:
         return None
 
     async def _request(self, prompt: Prompt) -> Any:
-        manifest, options = prompt.manifest, prompt.manifest.options
+        manifest = prompt.manifest
+        options = manifest.options
         tools = [
             {
                 "name": tool.name,
@@ -116,7 +120,8 @@ class Claude:
 
 class _Reading:
     def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft, self._listener = draft, listener
+        self._draft = draft
+        self._listener = listener
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._counts: dict[str, int] = {}
@@ -132,6 +137,7 @@ class _Reading:
                 self._count(event["message"].get("usage"))
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
+                self._draft.grow(storable(block), blocks=len(self._blocks))
                 self._quiet_is_work = block["type"] in THINKING or block["type"].endswith("tool_use")
                 if block.get("text"):
                     self._listener.text(block["text"])
@@ -140,7 +146,8 @@ class _Reading:
             case "content_block_stop":
                 self._quiet_is_work = True
             case "message_delta":
-                self._ending, self._quiet_is_work = {**self._ending, **event["delta"]}, False
+                self._ending |= event["delta"]
+                self._quiet_is_work = False
                 self._count(event.get("usage"))
             case "message_stop":
                 self._finish()
@@ -149,37 +156,40 @@ class _Reading:
 
     def _delta(self, index: int, delta: Json) -> None:
         if delta["type"] == "citations_delta":
-            self._blocks[index]["citations"] = [*(self._blocks[index].get("citations") or ()), delta["citation"]]
+            self._draft.grow(storable(delta["citation"]), blocks=len(self._blocks))
+            self._blocks[index]["citations"] = self._blocks[index].get("citations") or []
+            self._blocks[index]["citations"].append(delta["citation"])
         elif delta["type"] in _DELTAS:
             source, key = _DELTAS[delta["type"]]
+            self._draft.grow(delta[source], blocks=len(self._blocks))
             self._pieces.setdefault((index, key), []).append(delta[source])
             if key == "text":
                 self._listener.text(delta["text"])
 
     def _count(self, usage: Json | None) -> None:
-        self._counts |= {name: usage[name] for name in _COUNTS if usage and usage.get(name) is not None}
+        self._counts |= {name: token_count(usage[name]) for name in _COUNTS if usage and usage.get(name) is not None}
         self._draft.usage = Usage(*(self._counts.get(name, 0) for name in _COUNTS))
 
     def _finish(self) -> None:
         for (index, key), pieces in self._pieces.items():
-            block, text = self._blocks[index], "".join(pieces)
+            block = self._blocks[index]
+            text = "".join(pieces)
             if key != "input":
                 block[key] = (block.get(key) or "") + text
             elif text:
                 block[key] = text if block["type"] == "tool_use" else parse_json(text)
         details: Json = self._ending.get("stop_details") or {}
-        self._draft.content, self._draft.detail = list(self._blocks.values()), details.get("category") or ""
+        self._draft.content = list(self._blocks.values())
+        self._draft.detail = str(details.get("category") or "")[:200]
         self._draft.stop = _STOPS.get(self._ending.get("stop_reason") or "", "done")
 
 
 def _error(status: int, body: Any, retry_after_ms: int | None) -> Outcome:
     error: Any = body.get("error") or body if isinstance(body, dict) else body  # pyright: ignore
     fields: Json = error if isinstance(error, dict) else {"message": error}  # pyright: ignore[reportUnknownVariableType]
-    message, kind, details = (
-        str(fields.get("message") or "no reason given"),
-        fields.get("type"),
-        str(fields.get("details")),
-    )
+    message = str(fields.get("message") or "no reason given")
+    kind = fields.get("type")
+    details = str(fields.get("details"))
     return rejected(
         _STATUS_IN_STREAM.get(kind or "", 500) if status == 200 else status,
         message,

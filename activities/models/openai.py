@@ -11,11 +11,11 @@ import openai
 from pydantic_core import to_json
 
 from ...core.classify import retry_after
-from ...core.conversation import Message, result_parts, result_text, text_block
 from ...core.errors import TimewardError
+from ...core.messages import Message, result_parts, result_text, text_block
 from ...core.outcome import Json, Outcome
 from ...core.usage import Usage
-from .provider import Draft, Listener, Prompt, rejected, with_messages
+from .provider import Draft, Listener, Prompt, rejected, token_count, with_messages
 
 _STOPS: dict[str, Any] = {"length": "cut_off", "content_filter": "refused"}
 _OUT_OF_CREDIT = {
@@ -23,9 +23,12 @@ _OUT_OF_CREDIT = {
     "project_spend_limit_exceeded", "organization_usage_limit_exceeded",
 }  # fmt: skip
 _OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}
+_FEW_PIECES = 200
 
 
 class OpenAIChat:
+    """The provider for the chat completions API."""
+
     def __init__(self, options: Json) -> None:
         # A server of one's own often takes no key, but the SDK insists on one.
         keyless = (
@@ -115,7 +118,8 @@ class _Watched(httpx2.AsyncByteStream):
     """The SDK drops the keep-alives that tell long thinking from a dead connection."""
 
     def __init__(self, stream: httpx2.AsyncByteStream, heard: Callable[[], None]) -> None:
-        self._stream, self._heard = stream, heard
+        self._stream = stream
+        self._heard = heard
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for data in self._stream:
@@ -128,7 +132,8 @@ class _Watched(httpx2.AsyncByteStream):
 
 class _Reading:
     def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft, self._listener = draft, listener
+        self._draft = draft
+        self._listener = listener
         self._text: list[str] = []
         self._calls: list[Json] = []
         self._open: dict[object, Json] = {}
@@ -143,10 +148,9 @@ class _Reading:
     def take(self, chunk: Json) -> None:
         if usage := chunk.get("usage"):
             details: Json = usage.get("prompt_tokens_details") or {}
-            cached = details.get("cached_tokens") or 0
-            self._draft.usage = Usage(
-                (usage.get("prompt_tokens") or 0) - cached, usage.get("completion_tokens") or 0, cached
-            )
+            cached = token_count(details.get("cached_tokens"))
+            uncached = max(0, token_count(usage.get("prompt_tokens")) - cached)
+            self._draft.usage = Usage(uncached, token_count(usage.get("completion_tokens")), cached)
         choices: list[Json] = chunk.get("choices") or []
         for choice in choices[:1]:
             delta: Json = choice.get("delta") or {}
@@ -155,6 +159,7 @@ class _Reading:
             if any(value for key, value in delta.items() if key != "role"):
                 self._listener.progress()
             if text := delta.get("content") or delta.get("refusal"):
+                self._draft.grow(text, blocks=len(self._calls))
                 self._text.append(text)
                 self._listener.text(text)
             for part in delta.get("tool_calls") or ():
@@ -163,7 +168,9 @@ class _Reading:
     def _take_call(self, part: Json) -> None:
         """Some servers put every call at index 0, and some repeat a call's ID and name in each of its chunks."""
         function: Json = part.get("function") or {}
-        call, name, arguments = self._open.get(part.get("index")), function.get("name"), function.get("arguments") or ""
+        call = self._open.get(part.get("index"))
+        name = function.get("name")
+        arguments = function.get("arguments") or ""
         other = call and (part.get("id") or call["id"]) != call["id"]
         if not call or other or (name and arguments and _is_whole(call["input"])):
             fresh: Json = {"type": "tool_use", "id": part.get("id") or "", "name": "", "input": list[str]()}
@@ -171,6 +178,7 @@ class _Reading:
             self._calls.append(call)
         call["name"] = call["name"] or name
         call["input"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        self._draft.grow(call["input"][-1], blocks=len(self._calls))
 
     def finish(self) -> None:
         if self._finish_reason:
@@ -180,17 +188,23 @@ class _Reading:
 
 
 def _is_whole(pieces: list[str]) -> bool:
+    """Whether a call's arguments are complete. A server that tells calls apart in no other way sends few pieces."""
+    if not 0 < len(pieces) <= _FEW_PIECES or not pieces[-1].rstrip().endswith("}"):
+        return False
     try:
-        return bool(pieces) and pieces[-1].rstrip().endswith("}") and isinstance(json.loads("".join(pieces)), dict)
+        return isinstance(json.loads("".join(pieces)), dict)
     except (ValueError, RecursionError):
         return False
 
 
 def _error(error: openai.APIError) -> Outcome:
     body: Json = error.body if isinstance(error.body, dict) else {}  # pyright: ignore
-    message, names = str(body.get("message") or error.message), {str(error.code), str(error.type)}
-    status, wait = 400 if "invalid_request_error" in names else 500, None
+    message = str(body.get("message") or error.message)
+    names = {str(error.code), str(error.type)}
+    status = 400 if "invalid_request_error" in names else 500
+    wait = None
     if isinstance(error, openai.APIStatusError):
-        status, wait = error.status_code, retry_after(error.response.headers, time.time())
+        status = error.status_code
+        wait = retry_after(error.response.headers, time.time())
     overflow = bool(names & _OVERFLOW) or "maximum context length" in message
     return rejected(status, message, wait, overflow=overflow, out_of_credit=bool(names & _OUT_OF_CREDIT))

@@ -2,15 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal, Protocol
 
 from pydantic_core import to_json
 
 from ...core.classify import by_status
-from ...core.conversation import Message
 from ...core.manifest import Manifest
+from ...core.messages import Message
 from ...core.outcome import Json, Outcome
+from ...core.terminal import encodable
 from ...core.usage import Usage
+
+_MOST_REPLY_BYTES = 8_000_000
+_MOST_BLOCKS = 2000
+_MOST_TOKENS = 10**9
+
+
+class TooLongError(Exception):
+    """The reply is past what a run's history can take. It counts as cut off."""
 
 
 class Encoded:
@@ -27,7 +37,8 @@ class Encoded:
             if old is not new:
                 break
             same += 1
-        self._messages, self._encode = list(messages), encode
+        self._messages = list(messages)
+        self._encode = encode
         self._parts[same:] = map(encode, messages[same:])
         return self._parts
 
@@ -42,6 +53,8 @@ def with_messages(body: Json, parts: Sequence[bytes]) -> bytes:
 
 @dataclass(frozen=True)
 class Prompt:
+    """One request to a model."""
+
     model: str
     manifest: Manifest
     messages: Sequence[Message]
@@ -59,9 +72,24 @@ class Draft:
     """None until the stream has said that the reply is whole."""
     detail: str = ""
     usage: Usage | None = None
+    size: int = 0
+    """Of its content as JSON."""
+
+    def grow(self, content: object, *, blocks: int) -> None:
+        """Count more content, with which the reply has this many blocks. Raises `TooLongError` past the limits."""
+        self.size += len(to_json(encodable(content) if isinstance(content, str) else content))
+        if self.size > _MOST_REPLY_BYTES or blocks > _MOST_BLOCKS:
+            raise TooLongError
+
+
+def token_count(reported: object) -> int:
+    """A count from a server, as a number that history can hold."""
+    return min(int(reported), _MOST_TOKENS) if isinstance(reported, int | float) and 0 < reported < inf else 0
 
 
 class Listener(Protocol):
+    """Hears of a reply as it comes in."""
+
     def progress(self) -> None:
         """The model is at work."""
 
@@ -69,8 +97,10 @@ class Listener(Protocol):
 
 
 class Provider(Protocol):
+    """One wire format of model APIs."""
+
     async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Outcome | None:
-        """Fill the draft as the reply comes in. Gives an outcome for an error that the API reports."""
+        """Fill the draft as the reply comes in. Returns an outcome for an error that the API reports."""
 
     async def close(self) -> None: ...
 
@@ -84,14 +114,13 @@ _REMEDIES = {
 
 
 def rejected(status: int, message: str, retry_after_ms: int | None, *, overflow: bool, out_of_credit: bool) -> Outcome:
-    text = f"The model's API answered {status}: {message[:600]}"
+    """The outcome of a request that the API answered with an error."""
+    text = f"The model's API answered {status}: {encodable(message[:600])}"
     if overflow or status == 413:
         return Outcome(f"{text}; shorten the task, or lower context_tokens", "permanent", status=status, overflow=True)
     if out_of_credit or (status < 500 and status not in (408, 409, 429)):
         remedy = _REMEDIES.get(402 if out_of_credit else status, "check the agent's model options and tools")
         return Outcome(f"{text}; {remedy}", "permanent", status=status)
-    return (
-        by_status(status, text, retry_after_ms)
-        if status == 429
-        else Outcome(text, "unavailable", status=status, retry_after_ms=retry_after_ms)
-    )
+    if status == 429:
+        return by_status(status, text, retry_after_ms)
+    return Outcome(text, "unavailable", status=status, retry_after_ms=retry_after_ms)

@@ -28,6 +28,8 @@ class Packed:
     pickled: bytes = b""
     reference: str = ""
     folder: str = ""
+    preload: bool = True
+    """Load it when the pool starts, and not at its first call."""
 
     @cached_property
     def loaded(self) -> "Loaded":
@@ -60,8 +62,9 @@ def _cached(function: Function, parameters: dict[str, Any]) -> Function:
 
 
 def pickled(function: Function) -> Packed:
-    """A module's function goes by its name. That of a script, a notebook or a closure is copied with what it uses."""
-    module, pickler = sys.modules.get(getattr(function, "__module__", "")), cast(Any, cloudpickle)
+    """Pack a module's function by its name, and that of a script, a notebook or a closure with all that it uses."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    pickler = cast(Any, cloudpickle)
     if module is None or module.__name__ in pickler.list_registry_pickle_by_value() or _importable(module):
         return Packed(_Pickler.dumps(function))
     pickler.register_pickle_by_value(module)
@@ -73,17 +76,22 @@ def pickled(function: Function) -> Packed:
 
 def _importable(module: ModuleType) -> bool:
     """Whether another process would find it by its name. One loaded from a path, as pytest can, it would not."""
-    spec, parts = None, module.__name__.split(".")
+    spec = None
+    parts = module.__name__.split(".")
     for depth in range(1, len(parts) + 1):
-        name, places = ".".join(parts[:depth]), spec and list(spec.submodule_search_locations or ())
+        name = ".".join(parts[:depth])
+        places = spec and list(spec.submodule_search_locations or ())
         if not (spec := next(filter(None, (finder.find_spec(name, places) for finder in sys.meta_path)), None)):
             return False
     return bool(spec) and spec.origin == getattr(module.__spec__, "origin", None)
 
 
 class Loaded:
+    """A function that is ready to be called in this process."""
+
     def __init__(self, function: Function) -> None:
-        self.function, self.signature = function, Signature(function)
+        self.function = function
+        self.signature = Signature(function)
         self.signature.prepare()
         if inspect.iscoroutinefunction(function):
             import asyncio  # noqa: F401  # pyright: ignore[reportUnusedImport]

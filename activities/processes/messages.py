@@ -1,4 +1,4 @@
-"""What the worker, a supervisor and a host tell each other over their private sockets."""
+"""What the worker, a supervisor and an interpreter tell each other over their private sockets."""
 
 import pickle
 import socket
@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 from math import inf
 
 from ...config.functions import ToolContext
-from ...core.budget import Budget
+from ...core.budget import PREPARATION_MS, Budget
 from ...core.outcome import Json, Outcome
-from ..capture import Keeping
+from ..capture import OutputRules
 from ..endings import Interruption
+
+LOADING_S = PREPARATION_MS * 0.6 / 1000
+"""The most that may pass between a job and its `Began`."""
 
 
 @dataclass(frozen=True)
 class Command:
+    """A program to run."""
+
     argv: list[str]
     env: dict[str, str]
     cwd: str
@@ -23,18 +28,22 @@ class Command:
 
 @dataclass(frozen=True)
 class Invocation:
+    """A Python function to call, by its name in the pool."""
+
     function: str
     arguments: Json
     context: ToolContext
-    env: dict[str, str]
     cwd: str
+    env: dict[str, str] = field(default_factory=dict[str, str])
 
 
 @dataclass(frozen=True)
 class Job:
+    """Work for a supervisor, with the deadlines that it is to keep."""
+
     work: Command | Invocation
     budget: Budget
-    keeping: Keeping = field(default_factory=Keeping)
+    output_rules: OutputRules = field(default_factory=OutputRules)
     stall_ms: int | None = None
     lease: float = inf
 
@@ -48,6 +57,8 @@ class Lease:
 
 @dataclass(frozen=True)
 class Stop:
+    """Tells the supervisor to end its job now."""
+
     cause: Interruption
 
 
@@ -58,7 +69,16 @@ class Read:
 
 @dataclass(frozen=True)
 class Page:
+    """The answer to a `Read`."""
+
     text: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A supervisor's first message. One that is lost before this has run nothing."""
+
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -68,19 +88,27 @@ class Began:
 
 @dataclass(frozen=True)
 class Line:
+    """The job's latest line of output."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Signalled:
+    """The job's processes were sent this signal."""
+
     name: str
 
 
 @dataclass(frozen=True)
-class Done:
+class Finished:
+    """The job is over."""
+
     outcome: Outcome
-    spent: bool = False
-    """The sender must not be used again."""
+    reusable: bool = True
+    """The sender can take another job."""
+    shortage: bool = False
+    """The job never began, for want of descriptors, processes or memory."""
 
 
 def frame(message: object) -> bytes:
@@ -89,21 +117,26 @@ def frame(message: object) -> bytes:
 
 
 class Frames:
+    """Cuts a stream of bytes back into messages."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[object]:
-        buffer, messages = self._buffer, list[object]()
-        buffer += data
-        while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            messages.append(pickle.loads(buffer[4:end]))
-            del buffer[:end]
+        messages: list[object] = []
+        self._buffer += data
+        while len(self._buffer) >= (end := 4 + int.from_bytes(self._buffer[:4])):
+            messages.append(pickle.loads(self._buffer[4:end]))
+            del self._buffer[:end]
         return messages
 
 
 class Channel:
+    """One end of a blocking socket that carries messages."""
+
     def __init__(self, connection: socket.socket) -> None:
-        self.socket, self._frames = connection, Frames()
+        self.socket = connection
+        self._frames = Frames()
         connection.setblocking(True)
 
     def fileno(self) -> int:

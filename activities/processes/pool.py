@@ -1,49 +1,80 @@
 """Supervisors as the worker sees them: warm, lent for one call, and gone with the worker."""
 
 import asyncio
+import errno
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
 from typing import cast
 
 from ...core.outcome import Outcome
+from ..endings import Interruption, interrupted
+from . import tree
 from .functions import Packed
-from .messages import Done, Frames, Job, frame
+from .messages import LOADING_S, Began, Finished, Frames, Job, Ready, Stop, frame
 
 _MOST_IDLE = 16
+_OVERDUE_S = 0.7
+"""How late a supervisor may be with its kill before the worker does that job, and kills the supervisor too."""
+_CLOSE_S = 3
 _ENTRY = (
     f"import sys; from {__package__}.nursery import main; main(int(sys.argv[1]), int(sys.argv[2]), bool(sys.argv[3]))"
 )
-_GONE = Done(Outcome("It crashed: its supervisor was killed.", "tool_error", killed=True, unknown=True), spent=True)
+_KILLED = Outcome("It crashed: its supervisor was killed.", "tool_error", killed=True, unknown=True)
+_NOT_STARTED = Outcome("It did not run: no process could be started for it.", "unavailable")
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 class Supervisor(asyncio.Protocol):
+    """The worker's end of a supervisor's socket. It watches the deadline too: a tool can stop its parent."""
+
     _transport: asyncio.WriteTransport
+    _job: Job
 
     def __init__(self) -> None:
-        self._frames = Frames()
-        self._listen: Callable[[object], None] = lambda _: None
-        self._done: asyncio.Future[Done] | None = None
         self.alive = True
+        self._pid: int | None = None
+        self._frames = Frames()
+        self._listen: Callable[[object], None] = _ignore
+        self._finished: asyncio.Future[Finished] | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._began = 0.0
+        self._stopped_for: Interruption | None = None
 
-    def start(self, job: Job, listen: Callable[[object], None]) -> asyncio.Future[Done]:
-        self._listen, self._done = listen, asyncio.get_running_loop().create_future()
-        self.send(job)
-        if not self.alive:
-            self._finish(_GONE)
-        return self._done
+    def start(self, job: Job, listen: Callable[[object], None] = _ignore) -> asyncio.Future[Finished]:
+        self._job = job
+        self._listen = listen
+        self._finished = asyncio.get_running_loop().create_future()
+        self._began = monotonic()
+        self._stopped_for = None
+        if self.alive:
+            self.send(job)
+            self._expect_end_within(LOADING_S)
+        else:
+            self._finish(Finished(_NOT_STARTED, reusable=False, shortage=True))
+        return self._finished
 
     def send(self, message: object) -> None:
-        if self.alive:
-            self._transport.write(frame(message))
+        if not self.alive:
+            return
+        self._transport.write(frame(message))
+        if isinstance(message, Stop) and self._watchdog and not self._stopped_for:
+            self._stopped_for = message.cause
+            self._expect_end_within(0)
 
     def close(self) -> None:
-        """It then kills its tree and ends."""
+        """Hang up, after which the supervisor kills its tree and ends."""
         self.alive = False
         self._transport.abort()
 
@@ -52,29 +83,66 @@ class Supervisor(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for message in self._frames.feed(data):
-            self._finish(message) if isinstance(message, Done) else self._listen(message)
+            match message:
+                case Ready():
+                    self._pid = message.pid
+                case Finished():
+                    self._finish(message)
+                case Began() if not self._stopped_for:
+                    self._began = monotonic()
+                    self._expect_end_within(self._job.budget.soft_ms / 1000)
+                    self._listen(message)
+                case _:
+                    self._listen(message)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.alive = False
-        self._finish(_GONE)
+        self._finish(Finished(_KILLED if self._pid else _NOT_STARTED, reusable=False, shortage=not self._pid))
 
-    def _finish(self, done: Done) -> None:
-        if self._done and not self._done.done():
-            self._done.set_result(done)
+    def _expect_end_within(self, seconds: float) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        due = seconds + self._job.budget.grace_ms / 1000 + _OVERDUE_S
+        self._watchdog = asyncio.get_running_loop().call_later(due, self._take_over)
+
+    def _take_over(self) -> None:
+        if self._pid:
+            tree.kill_from(self._pid)
+        outcome = interrupted(self._stopped_for or "timeout", self._job.budget, end="killed")
+        duration_ms = min(round((monotonic() - self._began) * 1000), self._job.budget.hard_ms)
+        self._finish(Finished(replace(outcome, signal="SIGKILL", duration_ms=duration_ms), reusable=False))
+        self.close()
+
+    def _finish(self, finished: Finished) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+            self._watchdog = None
+        if self._finished and not self._finished.done():
+            self._finished.set_result(finished)
+
+
+@dataclass(frozen=True)
+class _Nursery:
+    process: subprocess.Popen[bytes]
+    control: socket.socket
 
 
 class Pool:
-    """The supervisors of one nursery. All of them can run commands; those with a host run only its functions."""
+    """The supervisors of one nursery. Each can run any command, and the functions that the pool was given."""
 
     def __init__(self, env: Mapping[str, str], functions: Mapping[str, Packed]) -> None:
-        self._env, self._functions = dict(env), dict(functions)
-        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._env = dict(env)
+        self._functions = dict(functions)
+        self._nursery: _Nursery | None = None
         self._idle: dict[type, list[Supervisor]] = {}
         self._all: set[Supervisor] = set()
 
     def warm(self) -> socket.socket:
-        if self._nursery and self._nursery[0].poll() is None:
-            return self._nursery[1]
+        """Start the nursery unless it runs, and return the socket on which it takes orders."""
+        if self._nursery and self._nursery.process.poll() is None:
+            # A tool may have stopped it.
+            self._nursery.process.send_signal(signal.SIGCONT)
+            return self._nursery.control
         ours, its = socket.socketpair()
         ours.setblocking(False)
         with its, tempfile.TemporaryFile() as table:
@@ -89,10 +157,11 @@ class Pool:
                 pass_fds=(its.fileno(), table.fileno()),
                 start_new_session=True,
             )
-        self._nursery = process, ours
+        self._nursery = _Nursery(process, ours)
         return ours
 
     async def spawn(self, stdio: Sequence[int] = ()) -> Supervisor:
+        """A new supervisor, which the caller closes. `stdio` is the input and output of a command that it will run."""
         ours, its = socket.socketpair()
         with its:
             while True:
@@ -104,29 +173,40 @@ class Pool:
         self._all = {other for other in self._all if other.alive} | {supervisor}
         return supervisor
 
-    async def run(self, job: Job, listen: Callable[[object], None], attach: Callable[[Supervisor], None]) -> Outcome:
+    async def run(
+        self, job: Job, listen: Callable[[object], None] = _ignore, attach: Callable[[Supervisor], None] = _ignore
+    ) -> Outcome:
+        """Run a job on a warm supervisor. Raises `OSError` if a shortage kept the job from beginning."""
         idle = self._idle.setdefault(type(job.work), [])
         idle[:] = [supervisor for supervisor in idle if supervisor.alive]
-        supervisor, done = idle.pop() if idle else await self.spawn(), _GONE
+        supervisor = idle.pop() if idle else await self.spawn()
         try:
-            answer = supervisor.start(job, listen)
+            ending = supervisor.start(job, listen)
             attach(supervisor)
-            done = await answer
-        finally:
-            supervisor.close() if done.spent or len(idle) >= _MOST_IDLE else idle.append(supervisor)
-        return done.outcome
+            finished = await ending
+        except BaseException:
+            supervisor.close()
+            raise
+        if finished.reusable and len(idle) < _MOST_IDLE:
+            idle.append(supervisor)
+        else:
+            supervisor.close()
+        if finished.shortage:
+            raise OSError(errno.EAGAIN, "no process could be started")
+        return finished.outcome
 
     async def close(self) -> None:
-        """Returns when every process of the pool is gone."""
+        """End every process of the pool, and wait until they are gone."""
         for supervisor in self._all:
             supervisor.close()
-        if self._nursery:
-            (process, control), self._nursery = self._nursery, None
-            control.close()
-            if not self._all:
-                process.kill()
-            for _ in range(1500):
-                if process.poll() is not None:
-                    return
-                await asyncio.sleep(0.002)
-            process.kill()
+        if not (nursery := self._nursery):
+            return
+        self._nursery = None
+        nursery.control.close()
+        nursery.process.send_signal(signal.SIGCONT if self._all else signal.SIGKILL)
+        deadline = monotonic() + _CLOSE_S
+        while nursery.process.poll() is None:
+            if monotonic() > deadline:
+                tree.kill_from(nursery.process.pid)
+                return
+            await asyncio.sleep(0.002)

@@ -12,30 +12,32 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from ...core.budget import PREPARATION_MS, next_deadline
+from ...core.budget import next_deadline
+from ...core.classify import is_shortage
 from ...core.outcome import Outcome
 from ..capture import Capture
 from ..endings import Interruption, interrupted, never_began
 from . import tree
 from .functions import Packed
-from .host import host
-from .messages import Began, Channel, Command, Done, Job, Lease, Line, Page, Read, Signalled, Stop
+from .interpreter import interpret
+from .messages import LOADING_S, Began, Channel, Command, Finished, Job, Lease, Line, Page, Read, Ready, Signalled, Stop
 
 _LINE_EVERY_S = 0.05
 _LINGER_S = 0.05
 """For a process that is only finishing, such as the `tee` behind a redirection."""
 _LEFTOVER_GRACE_S = 0.25
-_LOADING_S = PREPARATION_MS * 0.6 / 1000
 _SECRET_BYTES = 100_000
 _LEFTOVERS = "[It left processes running, and they were ended.]"
 
 
 @dataclass
 class _Child:
+    """The first process of a job: a command, or the interpreter of Python tools."""
+
     pid: int
     output: int
     channel: Channel | None = None
-    """A host's."""
+    """The socket to an interpreter; None for a command."""
 
     def close(self) -> None:
         os.close(self.output)
@@ -44,38 +46,50 @@ class _Child:
 
 
 def supervise(worker: Channel, functions: Mapping[str, Packed], stdio: Sequence[int]) -> NoReturn:
-    """`stdio` is the input and output of a command that serves the worker; its error stream is captured."""
+    """Run the worker's jobs, one at a time, until it hangs up.
+
+    `stdio` is the input and output of a command that serves the worker. Only that command's errors are captured.
+    """
     child = None
     try:
         os.setsid()
         tree.adopt_orphans()
         exits = tree.wake_on_child_exit()
+        worker.send(Ready(os.getpid()))
         while True:
-            messages = worker.read()
-            if not (jobs := [message for message in messages if isinstance(message, Job)]):
-                continue
-            job = jobs[0]
+            job, orders = _next_job(worker)
             if time.monotonic() >= job.lease:
-                worker.send(Done(never_began("worker_lost")))
+                worker.send(Finished(never_began("worker_lost")))
                 continue
-            if child and tree.reap().get(child.pid) is not None:
-                child = child.close()
+            if child and child.pid in tree.reap():
+                child.close()
+                child = None
             try:
                 if isinstance(job.work, Command):
                     child = _start_command(job, job.work, stdio)
                 else:
-                    child = child or _start_host(worker, functions)
+                    child = child or _start_interpreter(worker, functions)
             except (OSError, ValueError) as error:
-                worker.send(Done(_cannot_start(error)))
+                worker.send(Finished(_cannot_start(error), shortage=is_shortage(error)))
                 continue
             call = _Call(job, worker, child, exits)
-            outcome = call.run(messages[messages.index(job) + 1 :])
-            if not call.host_is_fit:
-                child = child.close()
-            worker.send(Done(outcome, spent=not child and bool(tree.descendants())))
+            outcome = call.run(orders)
+            if not call.interpreter_is_reusable:
+                child.close()
+                child = None
+            worker.send(Finished(outcome, reusable=bool(child) or not tree.descendants()))
     finally:
         tree.kill(child and child.pid)
         os._exit(0)
+
+
+def _next_job(worker: Channel) -> tuple[Job, list[object]]:
+    """The next job, and the messages that came with it. Those before it were meant for a job that is over."""
+    while True:
+        messages = worker.read()
+        for index, message in enumerate(messages):
+            if isinstance(message, Job):
+                return message, messages[index + 1 :]
 
 
 def _start_command(job: Job, command: Command, stdio: Sequence[int]) -> _Child:
@@ -100,12 +114,13 @@ def _start_command(job: Job, command: Command, stdio: Sequence[int]) -> _Child:
     return _Child(process.pid, readable)
 
 
-def _start_host(worker: Channel, functions: Mapping[str, Packed]) -> _Child:
-    (readable, writable), (ours, its) = os.pipe(), socket.socketpair()
+def _start_interpreter(worker: Channel, functions: Mapping[str, Packed]) -> _Child:
+    readable, writable = os.pipe()
+    ours, its = socket.socketpair()
     if not (pid := os.fork()):
         worker.socket.close()
         ours.close()
-        host(Channel(its), writable, functions)
+        interpret(Channel(its), writable, functions)
     os.close(writable)
     its.close()
     return _Child(pid, readable, Channel(ours))
@@ -114,106 +129,121 @@ def _start_host(worker: Channel, functions: Mapping[str, Packed]) -> _Child:
 def _cannot_start(error: OSError | ValueError) -> Outcome:
     if isinstance(error, ValueError) or error.errno == errno.E2BIG:
         return Outcome("Its arguments are too long for a command, or hold a NUL character.", "invalid_input")
-    failure = "unavailable" if isinstance(error, BlockingIOError) else "permanent"
+    failure = "unavailable" if is_shortage(error) else "permanent"
     return Outcome(f"It cannot start: {error.filename}: {error.strerror}", failure)
 
 
 class _Call:
+    """One job, from the start of its first process until its whole tree is gone."""
+
     def __init__(self, job: Job, worker: Channel, child: _Child, exits: int) -> None:
-        self._job, self._worker, self._child, self._exits = job, worker, child, exits
-        self._capture, self._raw = Capture(job.keeping), b""
-        self._received = self._heard = self._output_at = time.monotonic()
-        self._began = None if child.channel else self._received
-        self._lease, self._line_due = job.lease, None
+        self._job = job
+        self._worker = worker
+        self._child = child
+        self._exits = exits
+        self._capture = Capture(job.output_rules)
+        self._secret = b""
+        self._received_at = self._renewed_at = self._output_at = time.monotonic()
+        self._began = None if child.channel else self._received_at
+        self._lease = job.lease
+        self._line_due: float | None = None
         self._stop: Interruption | None = None
         self._exit_code: int | None = None
-        self._answer: Done | None = None
+        self._answer: Finished | None = None
         self._signal: str | None = None
         self._poll = select.poll()
         for source in (worker, child.output, exits, child.channel):
             if source is not None:
                 self._poll.register(source, select.POLLIN)
-        self.host_is_fit = False
+        self.interpreter_is_reusable = False
 
-    def run(self, early: Sequence[object]) -> Outcome:
+    def run(self, orders: Sequence[object]) -> Outcome:
         if self._child.channel:
             self._child.channel.send(self._job)
         else:
             self._worker.send(Began())
-        self._obey(early)
+        self._obey(orders)
         while not (cause := self._interruption()) and self._exit_code is None and self._answer is None:
             self._wait(self._deadline()[0])
-        ended = time.monotonic()
-        silence_ms = round((ended - self._output_at) * 1000)
+        silence_ms = round((time.monotonic() - self._output_at) * 1000)
         outcome = self._interrupt(cause, silence_ms) if cause else replace(self._finish(), silence_ms=silence_ms)
         # A pause of the whole machine is not the tool's time.
-        ended = self._heard if cause == "worker_lost" else time.monotonic()
+        ended = self._renewed_at if cause == "worker_lost" else time.monotonic()
         duration_ms = max(0, round((ended - (self._began or ended)) * 1000))
         return replace(outcome, duration_ms=duration_ms, signal=self._signal, exit_code=self._exit_code)
 
     def _deadline(self) -> tuple[float, Interruption]:
         if self._began is None:
-            return self._received + _LOADING_S, "stalled"
+            return self._received_at + LOADING_S, "stalled"
         ms, cause = next_deadline(self._job.budget.soft_ms, self._job.stall_ms, (self._output_at - self._began) * 1000)
-        silent = not self._child.channel and self._output_at <= self._received
+        silent = not self._child.channel and self._output_at <= self._received_at
         return self._began + ms / 1000, "stalled" if silent else cause
 
     def _interruption(self) -> Interruption | None:
-        now, (deadline, cause) = time.monotonic(), self._deadline()
+        now = time.monotonic()
         if now >= self._lease:
             self._stop = "worker_lost"
+        deadline, cause = self._deadline()
         return self._stop or (cause if now >= deadline else None)
 
     def _interrupt(self, cause: Interruption, silence_ms: int) -> Outcome:
         self._end_tree(self._job.budget.grace_ms / 1000, announce=True)
         tail = self._capture.tail()
         self._capture.discard()
-        return interrupted(cause, self._job.budget, silence_ms, tail)
+        return interrupted(cause, self._job.budget, silence_ms=silence_ms, tail=tail, end="stopped")
 
     def _finish(self) -> Outcome:
+        """End what a job that finished by itself has left running, and return its outcome."""
         own = [self._child.pid] if self._answer else []
-        left = tree.descendants() != own and not self._settle(_LINGER_S, own)
-        self.host_is_fit = bool(self._answer and not self._answer.spent and not left and self._exit_code is None)
-        if not self.host_is_fit:
+        left_processes = tree.descendants() != own and not self._settle(_LINGER_S, own)
+        if self._answer and self._answer.reusable and self._exit_code is None and not left_processes:
+            self.interpreter_is_reusable = True
+        else:
             code = self._exit_code
             self._end_tree(_LEFTOVER_GRACE_S, announce=False)
             self._exit_code = code
         self._drain()
-        outcome = self._result()
-        return replace(outcome, text=f"{outcome.text}\n{_LEFTOVERS}".lstrip()) if left and not self._raw else outcome
+        outcome = self._outcome()
+        if left_processes and not self._secret:
+            return replace(outcome, text=f"{outcome.text}\n{_LEFTOVERS}".lstrip())
+        return outcome
 
-    def _result(self) -> Outcome:
-        code, tail = self._exit_code or 0, self._capture.tail()
+    def _outcome(self) -> Outcome:
+        code = self._exit_code or 0
+        tail = self._capture.tail()
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         if self._child.channel:
             self._capture.discard()
             if not self._answer:
-                return Outcome(f"It crashed: its process {how}.", "tool_error", unknown=True, tail=tail)
+                began = self._began is not None
+                return Outcome(f"It crashed: its process {how}.", "tool_error", unknown=began, tail=tail)
             outcome = self._answer.outcome
             return replace(outcome, tail=f"{tail}\n{outcome.tail}".strip() if outcome.failure else tail[-200:])
-        text = self._raw.decode(errors="surrogateescape") or self._capture.text()
+        text = self._secret.decode(errors="surrogateescape") or self._capture.text()
         if not code:
             return Outcome(text)
-        return Outcome(f"{text}\n[It {how}.]".lstrip(), "tool_error", unknown=code < 0, tail=tail)
+        ending = f"[It {how}.]"
+        return Outcome(f"{text}\n{ending}" if text else ending, "tool_error", unknown=code < 0, tail=tail)
 
     def _end_tree(self, grace_s: float, announce: bool) -> None:
-        """With the worker lost there is no grace: the next attempt may be about to begin."""
+        """Send SIGTERM, then SIGKILL. With the worker lost there is no grace: the next attempt may begin soon."""
         if self._stop != "worker_lost" and tree.send(signal.SIGTERM, self._child.pid):
             tree.send(signal.SIGCONT, self._child.pid)
-            self._sent("SIGTERM", announce)
+            if announce:
+                self._announce("SIGTERM")
             self._settle(grace_s, [])
         if tree.send(signal.SIGKILL, self._child.pid):
-            self._sent("SIGKILL", announce)
+            if announce:
+                self._announce("SIGKILL")
             self._exit_code = tree.kill(self._child.pid).get(self._child.pid, self._exit_code)
         self._drain()
 
-    def _sent(self, name: str, announce: bool) -> None:
-        if announce:
-            self._signal = name
-            self._worker.send(Signalled(name))
+    def _announce(self, name: str) -> None:
+        self._signal = name
+        self._worker.send(Signalled(name))
 
     def _settle(self, seconds: float, allowed: list[int]) -> bool:
-        """Wait for the tree to shrink to the allowed processes, and give whether it did."""
+        """Wait for the tree to shrink to the allowed processes, and return whether it did."""
         until = time.monotonic() + seconds
         while tree.descendants() != allowed:
             if time.monotonic() >= until or self._interruption() == "worker_lost":
@@ -222,6 +252,7 @@ class _Call:
         return True
 
     def _wait(self, until: float) -> None:
+        """Take in whatever happens next: output, an exit, or a message."""
         until = min(until, self._lease, self._line_due or until)
         for source, _ in self._poll.poll(min(60_000, max(0, (until - time.monotonic()) * 1000))):
             if source == self._child.output:
@@ -232,50 +263,52 @@ class _Call:
             elif source == self._worker.fileno():
                 self._obey(self._worker.read())
             elif self._child.channel:
-                self._read_host(self._child.channel)
+                self._read_interpreter(self._child.channel)
         if self._line_due and time.monotonic() >= self._line_due:
             self._line_due = None
             # A paused worker reads nothing, and a blocked supervisor would keep no deadline.
             if _ready(self._worker.fileno(), select.POLLOUT):
                 self._worker.send(Line(self._capture.line()))
 
-    def _obey(self, messages: Sequence[object]) -> None:
-        for message in messages:
-            if isinstance(message, Lease) and time.monotonic() < self._lease:
-                self._lease, self._heard = message.until, time.monotonic()
-            elif isinstance(message, Stop):
-                self._stop = message.cause
-            elif isinstance(message, Read):
+    def _obey(self, orders: Sequence[object]) -> None:
+        for order in orders:
+            if isinstance(order, Lease) and time.monotonic() < self._lease:
+                self._lease = order.until
+                self._renewed_at = time.monotonic()
+            elif isinstance(order, Stop):
+                self._stop = order.cause
+            elif isinstance(order, Read):
                 self._worker.send(Page(self._capture.page()))
 
-    def _read_host(self, channel: Channel) -> None:
+    def _read_interpreter(self, channel: Channel) -> None:
         try:
             messages = channel.read()
         except ConnectionError:
-            return self._poll.unregister(channel)
+            self._poll.unregister(channel)
+            return
         for message in messages:
-            if isinstance(message, Done):
+            if isinstance(message, Finished):
                 self._answer = message
             else:
                 self._began = self._output_at = time.monotonic()
                 self._worker.send(message)
-        return None
 
     def _read_output(self) -> bool:
+        """Take in a piece of output. Returns False at its end."""
         if not (data := os.read(self._child.output, 65_536)):
             with suppress(KeyError):
                 self._poll.unregister(self._child.output)
             return False
         self._output_at = time.monotonic()
         if isinstance(self._job.work, Command) and self._job.work.secret:
-            self._raw = (self._raw + data)[:_SECRET_BYTES]
+            self._secret = (self._secret + data)[:_SECRET_BYTES]
         else:
             self._capture.feed(data)
             self._line_due = self._line_due or self._output_at + _LINE_EVERY_S
         return True
 
     def _drain(self) -> None:
-        """What is in the pipe now. Waiting for its end would mean waiting for whoever else holds it."""
+        """Take in what is in the pipe now. Waiting for its end would mean waiting for whoever else holds it."""
         for _ in range(32):
             if not (_ready(self._child.output, select.POLLIN) and self._read_output()):
                 return

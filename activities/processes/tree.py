@@ -29,16 +29,16 @@ def wake_on_child_exit() -> int:
     return readable
 
 
-def descendants(spared: Collection[int] = ()) -> list[int]:
-    """Parents before their children. A spared process is left out, with all below it."""
-    found = [os.getpid()]
+def descendants(spared: Collection[int] = (), root: int | None = None) -> list[int]:
+    """The processes below this one or `root`, parents first. A spared process is left out, with all below it."""
+    found = [root or os.getpid()]
     for parent in found:
         found += [child for child in _children(parent) if child not in spared]
     return found[1:]
 
 
 def send(number: int, group: int | None = None, spared: Collection[int] = ()) -> bool:
-    """Signal every descendant once, and give whether there were any. `group` reaches orphans where none are adopted."""
+    """Signal every descendant, and return whether there were any. `group` reaches orphans where none are adopted."""
     found = descendants(spared)
     for pid in found:
         with suppress(OSError):
@@ -59,12 +59,26 @@ def reap() -> dict[int, int]:
 
 
 def kill(group: int | None = None, spared: Collection[int] = ()) -> dict[int, int]:
-    """Again and again, since a process can fork between a look and the signal."""
-    codes, deadline = reap(), time.monotonic() + _UNKILLABLE_AFTER_S
+    """Kill every descendant, and return the exit codes. It looks again and again, since a process can still fork."""
+    codes = reap()
+    deadline = time.monotonic() + _UNKILLABLE_AFTER_S
     while send(signal.SIGKILL, group, spared) and time.monotonic() < deadline:
         time.sleep(0.0005)
         codes |= reap()
     return codes
+
+
+def kill_from(root: int) -> None:
+    """Kill another process and all below it. It goes last, so that it adopts what is forked meanwhile."""
+    killed: set[int] = set()
+    deadline = time.monotonic() + _UNKILLABLE_AFTER_S
+    while (found := set(descendants(root=root)) - killed) and time.monotonic() < deadline:
+        killed |= found
+        for pid in found:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+    with suppress(OSError):
+        os.kill(root, signal.SIGKILL)
 
 
 def _children(pid: int) -> list[int]:

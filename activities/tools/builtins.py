@@ -10,90 +10,120 @@ from temporalio.client import Client
 from ...core.budget import Budget
 from ...core.errors import InvalidInputError, TimewardError
 from ...core.outcome import Outcome
-from ...history.reader import until_closed
+from ...history.read import until_closed
 from ..ladder import within_budget
 from ..processes.messages import Command, Invocation, Job, Page, Read, Stop
 from ..processes.pool import Supervisor
-from .shared import Shared
+from .environment import ToolEnvironment
+from .files import FileRules
 from .work import Work
 
 _MOST_JOBS = 16
 _FOR_EVER_MS = 10**13
+_JOB_GRACE_MS = 2000
 
 
 class _Background:
+    """A command that runs on after its call, under a supervisor of its own."""
+
     def __init__(self, supervisor: Supervisor, job: Job) -> None:
         self._supervisor = supervisor
-        self._pages: asyncio.Queue[str] = asyncio.Queue()
-        self.done = supervisor.start(
-            job, lambda said: self._pages.put_nowait(said.text) if isinstance(said, Page) else None
-        )
-        self.done.add_done_callback(lambda _: supervisor.close())
+        self._pages: asyncio.Queue[str | None] = asyncio.Queue()
+        self.finished = supervisor.start(job, self._listen)
+        self.finished.add_done_callback(self._close)
 
     async def read(self) -> str:
-        self._supervisor.send(Read())
-        page = asyncio.ensure_future(self._pages.get())
-        await asyncio.wait((page, self.done), return_when=asyncio.FIRST_COMPLETED)
-        if page.cancel():
-            return f"It has ended.\n{self.done.result().outcome.text}".strip()
-        return f"It is running.\n{page.result()}".strip()
+        """Its output since the last read."""
+        if not self.finished.done():
+            self._supervisor.send(Read())
+            if (page := await self._pages.get()) is not None:
+                return f"It is running.\n{page}".strip()
+        return f"It has ended.\n{self.finished.result().outcome.text}".strip()
 
     async def stop(self) -> str:
-        page = await self.read()
-        if self.done.done():
-            return page
+        """End it, and return its output since the last read."""
+        if self.finished.done():
+            return await self.read()
+        self._supervisor.send(Read())
         self._supervisor.send(Stop("cancelled"))
-        await asyncio.shield(self.done)
-        return page.replace("It is running.", "It was stopped.", 1)
+        await asyncio.shield(self.finished)
+        page = None if self._pages.empty() else self._pages.get_nowait()
+        return await self.read() if page is None else f"It was stopped.\n{page}".strip()
+
+    def _listen(self, message: object) -> None:
+        if isinstance(message, Page):
+            self._pages.put_nowait(message.text)
+
+    def _close(self, _: object) -> None:
+        self._supervisor.close()
+        self._pages.put_nowait(None)
 
 
 class Builtins:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    """The runner of built-in tools. With `keeps_jobs`, as in a chat, a background job outlasts its run's ending."""
+
+    def __init__(self, environment: ToolEnvironment, *, keeps_jobs: bool) -> None:
+        self._environment = environment
+        self._keeps_jobs = keeps_jobs
         self._jobs: dict[str, dict[str, _Background]] = {}
+        """By run, and by name."""
         self._watchers: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self, work: Work) -> Outcome:
+        name = work.tool.section.builtin or ""
+        return await (self._bash(work) if name == "bash" else self._file_tool(name, work))
+
+    async def run_ended(self, run_id: str) -> None:
+        if not self._keeps_jobs:
+            await self._end_jobs(run_id)
 
     async def close(self) -> None:
         for watcher in self._watchers.values():
             watcher.cancel()
-        await asyncio.gather(*map(self.end_jobs, list(self._jobs)))
+        await asyncio.gather(*map(self._end_jobs, list(self._jobs)))
 
-    async def end_jobs(self, run: str) -> None:
-        await asyncio.gather(*(job.stop() for job in self._jobs.pop(run, {}).values()))
+    async def _file_tool(self, name: str, work: Work) -> Outcome:
+        rules = FileRules(work.output_rules, saw_mask=work.running.attempt.saw_mask)
+        invocation = Invocation(name, work.arguments, replace(work.context, context=rules), cwd=str(work.workspace))
+        return await work.supervised(self._environment.pool, invocation)
 
-    async def run(self, work: Work) -> Outcome:
-        name, arguments, shared = work.tool.section.builtin or "", work.arguments, self._shared
-        if name != "bash":
-            context = replace(work.context, context={"saved": shared.output_folder, "chars": work.keeping.chars})
-            return await work.supervised(shared.pool, Invocation(name, arguments, context, {}, str(work.workspace)))
+    async def _bash(self, work: Work) -> Outcome:
+        arguments = work.arguments
         if bool(arguments["job"]) == bool(arguments["command"].strip()):
             raise InvalidInputError("give either command or job")
         if arguments["job"]:
-            return await self._visit(work, arguments["job"], arguments["stop"])
-        command = shared.command(["bash", "-c", "--", arguments["command"]], work.tool.folder, work.cwd, work.env)
+            return await self._visit_job(work, arguments["job"], stop=arguments["stop"])
+        argv = ["bash", "-c", "--", arguments["command"]]
+        command = self._environment.command(argv, work.tool.folder, work.cwd, work.env)
         if arguments["background"]:
-            return await self._start(work, command)
-        return await work.supervised(shared.pool, command)
+            return await self._start_job(work, command)
+        return await work.supervised(self._environment.pool, command)
 
-    async def _start(self, work: Work, command: Command) -> Outcome:
-        run, attempt = work.live.run, work.live.attempt
-        jobs = self._jobs.setdefault(run, {})
-        if sum(not job.done.done() for job in jobs.values()) >= _MOST_JOBS:
+    async def _start_job(self, work: Work, command: Command) -> Outcome:
+        run_id = work.running.run_id
+        attempt = work.running.attempt
+        jobs = self._jobs.setdefault(run_id, {})
+        if sum(not job.finished.done() for job in jobs.values()) >= _MOST_JOBS:
             raise InvalidInputError(f"{_MOST_JOBS} jobs are running; stop one first")
         name = f"job-{attempt.step}"
-        name += f"-{len(jobs)}" * (name in jobs)
+        if name in jobs:
+            name += f"-{len(jobs)}"
+        supervisor = await self._environment.pool.spawn()
 
         async def start() -> Outcome:
-            budget = Budget(_FOR_EVER_MS, min(attempt.budget.grace_ms, 2000), _FOR_EVER_MS)
-            jobs[name] = _Background(await self._shared.pool.spawn(), Job(command, budget, work.keeping))
+            budget = Budget(_FOR_EVER_MS, min(attempt.budget.grace_ms, _JOB_GRACE_MS), _FOR_EVER_MS)
+            jobs[name] = _Background(supervisor, Job(command, budget, work.output_rules))
             return Outcome(f'Started {name}. Read its output with job="{name}", and add stop=true to end it.')
 
-        if run not in self._watchers and not self._shared.keeps_jobs:
-            self._watchers[run] = asyncio.create_task(self._end_with(activity.client(), run))
-        return await within_budget(work.live, start)
+        if run_id not in self._watchers and not self._keeps_jobs:
+            self._watchers[run_id] = asyncio.create_task(self._watch_run(activity.client(), run_id))
+        outcome = await within_budget(work.running, start)
+        if name not in jobs:
+            supervisor.close()
+        return outcome
 
-    async def _visit(self, work: Work, name: str, stop: bool) -> Outcome:
-        jobs = self._jobs.get(work.live.run, {})
+    async def _visit_job(self, work: Work, name: str, *, stop: bool) -> Outcome:
+        jobs = self._jobs.get(work.running.run_id, {})
         if name not in jobs:
             known = ", ".join(jobs) or "none"
             raise InvalidInputError(f"job: this worker has no {name}; a job ends with its worker. Its jobs: {known}")
@@ -101,11 +131,14 @@ class Builtins:
         async def visit() -> Outcome:
             return Outcome(await (jobs[name].stop() if stop else jobs[name].read()))
 
-        return await within_budget(work.live, visit)
+        return await within_budget(work.running, visit)
 
-    async def _end_with(self, client: Client, run: str) -> None:
-        """The run may end on another worker, or be terminated."""
+    async def _end_jobs(self, run_id: str) -> None:
+        await asyncio.gather(*(job.stop() for job in self._jobs.pop(run_id, {}).values()))
+
+    async def _watch_run(self, client: Client, run_id: str) -> None:
+        """End a run's jobs once it has closed, for it may end on another worker, or be terminated."""
         with suppress(TimewardError):
-            await until_closed(client, run)
-        del self._watchers[run]
-        await self.end_jobs(run)
+            await until_closed(client, run_id)
+        del self._watchers[run_id]
+        await self._end_jobs(run_id)

@@ -2,18 +2,21 @@
 
 from ...core.outcome import Outcome
 from ...core.template import fill_argv
-from .shared import Shared
+from .environment import ToolEnvironment
 from .work import Work
 
 
 class Commands:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    """The runner of `command` tools."""
+
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._environment = environment
 
     async def run(self, work: Work) -> Outcome:
         tool = work.tool
         argv = fill_argv(tool.section.command or (), work.arguments, tool.spec.parameters)
-        return await work.supervised(self._shared.pool, self._shared.command(argv, tool.folder, work.cwd, work.env))
+        command = self._environment.command(argv, tool.folder, work.cwd, work.env)
+        return await work.supervised(self._environment.pool, command)
 
     async def close(self) -> None:
         pass

@@ -6,31 +6,52 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 from ...config.functions import ToolContext
 from ...core.errors import InvalidInputError, ToolError
+from ...core.mask import MASK, Mask, with_mask_note
+from ...core.scrub import SCRUBBED
+from ..capture import SAVED_FILES, OutputRules
 
 _EDITABLE_BYTES = 50_000_000
+_SAMPLE_BYTES = 65_536
 _MOST_MATCHES = 200
 _MATCH_CHARS = 300
 _SKIPPED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__"}
 _BOM = "\ufeff"
+_MASK_REMEDY = "The model is never shown a secret. Use edit_file on the text beside it, and leave the secret alone."
+
+
+@dataclass(frozen=True)
+class FileRules:
+    """What a file tool gets as its call's `context`."""
+
+    output: OutputRules
+    saw_mask: bool
+    """The run has been shown a masked secret."""
 
 
 def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext) -> str:
-    file, first = _inside(call.workspace, path, also=call.context["saved"]), max(1, int(offset))
+    rules: FileRules = call.context
+    file = _inside(call.workspace, path, saved_folder=rules.output.folder)
     if not file.exists():
         raise ToolError(f"There is no file {path}.")
     if file.is_dir():
-        return "\n".join(sorted(entry.name + "/" * entry.is_dir() for entry in file.iterdir())) or "(an empty folder)"
+        names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in file.iterdir()]
+        return "\n".join(sorted(names)) or "(an empty folder)"
     if _is_binary(_regular(file, path)) and file.is_relative_to(call.workspace.resolve()):
         raise ToolError(f"{path} is not a text file.")
-    room, shown = call.context["chars"] - 300, list[str]()
+    first = max(1, int(offset))
+    room = rules.output.chars - 300
+    shown: list[str] = []
     with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
-        lines = sum(1 for _ in islice(iter(lambda: _line(text, 0, 1) is not None, False), first - 1))
+        skipped = 0
+        while skipped < first - 1 and _line(text, 0, 1) is not None:
+            skipped += 1
         for number in range(first, first + int(limit) + 1):
             skip = int(column) if number == first else 0
             if (line := _line(text, skip, room + 1)) is None:
@@ -38,22 +59,28 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
             if shown and (len(line) + 10 > room or len(shown) == limit):
                 shown.append(f"[More follows: read on with offset={number}.]")
                 break
-            shown.append(f"{number}\t{line[:room]}")
             if len(line) > room:
-                shown.append(f"[The line goes on: read on with offset={number}, column={skip + room}.]")
+                start = _without_split_secret(line[:room], rules)
+                shown.append(f"{number}\t{start}")
+                shown.append(f"[The line goes on: read on with offset={number}, column={skip + len(start)}.]")
                 break
+            shown.append(f"{number}\t{line}")
             room -= len(shown[-1]) + 1
-    return "\n".join(shown) or f"(The file has {lines} lines.)"
+    return "\n".join(shown) or f"(The file has {skipped} lines.)"
 
 
 def write_file(path: str, content: str, call: ToolContext) -> str:
     file = _inside(call.workspace, path)
     if path.endswith("/"):
         raise InvalidInputError(f"{path} names a folder; give a file's path, and its folders are made.")
+    old = ""
     if file.exists():
         with _regular(file, path).open("rb") as existing:
-            old = existing.read(65_536).decode(errors="surrogateescape")
-        content = _BOM * (old.startswith(_BOM) and not content.startswith(_BOM)) + _with_endings_of(old, content)
+            old = existing.read(_EDITABLE_BYTES if "[" in content else _SAMPLE_BYTES).decode(errors="surrogateescape")
+        content = _with_endings_of(old[:_SAMPLE_BYTES], content)
+        if old.startswith(_BOM) and not content.startswith(_BOM):
+            content = _BOM + content
+    _refuse_masks(old, content, call.context)
     _replace(file, content)
     return f"Wrote {len(content):,} characters to {path}."
 
@@ -65,36 +92,66 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
     text = file.read_bytes().decode(errors="surrogateescape")
     pattern = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_string))))
     edited, count = pattern.subn(
-        lambda old: _with_endings_of(old[0] if "\n" in old[0] else text[:65_536], new_string), text
+        lambda old: _with_endings_of(old[0] if "\n" in old[0] else text[:_SAMPLE_BYTES], new_string), text
     )
+    if not count and MASK in old_string:
+        raise ToolError(f"old_string is not in {path}: the file has a secret in place of {MASK}. {_MASK_REMEDY}")
     if not count:
         raise ToolError(f"old_string is not in {path}. Read the file, and copy the text exactly.")
     if count > 1 and not replace_all:
         raise ToolError(f"old_string is in {path} {count} times. Give more of the text around it, or set replace_all.")
+    _refuse_masks(text, edited, call.context)
     _replace(file, edited)
-    return f"Replaced {count} occurrence{'s' * (count > 1)} in {path}."
+    return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}."
 
 
 def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
-    workspace, root = call.workspace.resolve(), _inside(call.workspace, path, also=call.context["saved"])
-    if not root.exists() or root == Path(call.context["saved"]).resolve():
+    rules: FileRules = call.context
+    workspace = call.workspace.resolve()
+    root = _inside(call.workspace, path, saved_folder=rules.output.folder)
+    if not root.exists():
         raise ToolError(f"There is no file or folder {path}.")
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise InvalidInputError(f"pattern: not a regular expression ({error})") from None
     files = _matching(glob.removeprefix("./") or "*", root, workspace) if root.is_dir() else [root]
-    found = list(islice((match for file in files for match in _grep(expression, file, workspace)), _MOST_MATCHES + 1))
+    mask = Mask(rules.output.secrets)
+    matches = (match for file in files for match in _grep(expression, file, workspace, mask))
+    found = list(islice(matches, _MOST_MATCHES + 1))
     if len(found) > _MOST_MATCHES:
         found[-1] = f"[Only the first {_MOST_MATCHES} matches are shown; narrow the search.]"
-    return "\n".join(found) or "No matches."
+    text = "\n".join(found) or "No matches."
+    return with_mask_note(text) if mask.used else text
 
 
-def _inside(workspace: Path, path: str, also: str | None = None) -> Path:
+def _refuse_masks(old: str, new: str, rules: FileRules) -> None:
+    """Refuse a write that would put a mask where the secret or host behind it belongs."""
+    if labels := set(SCRUBBED.findall(new)) - set(SCRUBBED.findall(old)):
+        raise InvalidInputError(f"Nothing was written: {min(labels)} is a mask for a host that is hidden from you.")
+    if MASK not in new:
+        return
+    mask = Mask(rules.output.secrets)
+    mask.text(old)
+    # Where no secret is in play, the word is only a word.
+    is_mask = rules.saw_mask or mask.used or f":{MASK}@" in new
+    if is_mask and new.count(MASK) > old.count(MASK):
+        raise InvalidInputError(f"Nothing was written: {MASK} is a mask, and not the secret itself. {_MASK_REMEDY}")
+
+
+def _without_split_secret(start: str, rules: FileRules) -> str:
+    """The start of a line, cut short where it would end inside a secret. Half of one would not be masked."""
+    data = start.encode()
+    return data[: Mask(rules.output.secrets).safe_length(data)].decode(errors="ignore") or start
+
+
+def _inside(workspace: Path, path: str, saved_folder: str | None = None) -> Path:
+    """Resolve a path, and refuse it unless it is in the workspace, or is saved output."""
     if "\0" in path:
         raise InvalidInputError("path: it cannot hold a NUL character")
     resolved = (workspace / path).resolve()
-    if resolved.is_relative_to(workspace.resolve()) or (also and resolved.parent == Path(also).resolve()):
+    is_saved = saved_folder and resolved.parent == Path(saved_folder).resolve() and resolved.match(SAVED_FILES)
+    if is_saved or resolved.is_relative_to(workspace.resolve()):
         return resolved
     raise InvalidInputError(f"{path} is outside the workspace.")
 
@@ -116,7 +173,8 @@ def _line(text: TextIO, skip: int, most: int) -> str | None:
         return None
     kept = ""
     while piece:
-        kept, skip = kept + piece[skip : skip + most + 2 - len(kept)], max(0, skip - len(piece))
+        kept += piece[skip : skip + most + 2 - len(kept)]
+        skip = max(0, skip - len(piece))
         piece = "" if piece.endswith("\n") else text.readline(65_536)
     return kept.removesuffix("\n").removesuffix("\r")[:most]
 
@@ -172,7 +230,7 @@ def _matching(glob: str, root: Path, workspace: Path) -> Iterator[Path]:
             yield file
 
 
-def _grep(expression: re.Pattern[str], file: Path, workspace: Path) -> Iterator[str]:
+def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask) -> Iterator[str]:
     name = file.relative_to(workspace) if file.is_relative_to(workspace) else file
     with suppress(OSError):
         if not file.is_file() or _is_binary(file):
@@ -180,5 +238,7 @@ def _grep(expression: re.Pattern[str], file: Path, workspace: Path) -> Iterator[
         with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
             for number, line in enumerate(iter(lambda: _line(text, 0, 1_000_000), None), 1):
                 if match := expression.search(line):
-                    start = max(0, min(match.start() - 40, len(line) - _MATCH_CHARS))
-                    yield f"{name}:{number}:{line[start : start + _MATCH_CHARS]}"
+                    # Masked before it is cut, since half of a secret would not be recognised.
+                    masked = mask.text(line)
+                    start = max(0, min(match.start() - 40, len(masked) - _MATCH_CHARS))
+                    yield f"{name}:{number}:{masked[start : start + _MATCH_CHARS]}"

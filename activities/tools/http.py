@@ -27,6 +27,8 @@ logging.getLogger("httpx2").addFilter(lambda _: not _calling.get())
 
 
 class Requests:
+    """The runner of `http` tools."""
+
     @cached_property
     def _client(self) -> httpx2.AsyncClient:
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
@@ -38,17 +40,19 @@ class Requests:
 
     async def run(self, work: Work) -> Outcome:
         assert work.tool.section.http
-        request, capture = self._request(work, work.tool.section.http), Capture(work.keeping)
+        request = self._request(work, work.tool.section.http)
+        capture = Capture(work.output_rules)
         try:
-            return await within_budget(work.live, lambda: self._exchange(work, request, capture), capture.tail)
+            return await within_budget(work.running, lambda: self._exchange(work, request, capture), capture.tail)
         finally:
             capture.discard()
 
     def _request(self, work: Work, http: HttpSection) -> httpx2.Request:
         values: Json = {**work.arguments, **{name: value.strip() for name, value in work.secrets.items()}}
-        headers = httpx2.Headers({"Idempotency-Key": work.live.attempt.key, "Accept-Encoding": "identity"})
+        headers = httpx2.Headers({"Idempotency-Key": work.running.attempt.key, "Accept-Encoding": "identity"})
         headers.update({name: fill_header(value, values).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
-        body, placed = fill_json(http.body, values), placeholders(" ".join((http.url, *http.headers.values())), values)
+        body = fill_json(http.body, values)
+        placed = placeholders(" ".join((http.url, *http.headers.values())), values)
         rest = {name: value for name, value in work.arguments.items() if name not in placed and body is None}
         try:
             url = httpx2.URL(fill_url(http.url, values))
@@ -62,7 +66,8 @@ class Requests:
 
     async def _exchange(self, work: Work, request: httpx2.Request, capture: Capture) -> Outcome:
         _calling.set(True)
-        first, outcome = request, Outcome("It was redirected too often.", "tool_error")
+        first = request
+        outcome = Outcome("It was redirected too often.", "tool_error")
         try:
             for _ in range(_REDIRECTS + 1):
                 response = await self._client.send(request, stream=True)
@@ -78,7 +83,7 @@ class Requests:
                         return Outcome("It was redirected to another host, where its body is not sent.", "tool_error")
                     request = self._client.build_request(request.method, request.url)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            outcome = replace(raised(error, work.keeping), tail="")
+            outcome = replace(raised(error, work.output_rules), tail="")
         # A redirect to a GET is how a server says that it took the write.
         return replace(outcome, unknown=True) if request.method != first.method and not outcome.ok else outcome
 
@@ -89,14 +94,15 @@ def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
 
 async def _read(work: Work, response: httpx2.Response, capture: Capture) -> Outcome:
     note = ""
-    work.live.progress()
+    work.running.progress()
     async for text in response.aiter_text():
-        work.live.progress()
+        work.running.progress()
         capture.feed(text.encode(errors="replace"))
         if capture.total > _BODY_BYTES:
             note = "\n[The body goes on past 16 MB, which was not read.]"
             break
-    text, status = capture.text() + note, response.status_code
+    text = capture.text() + note
+    status = response.status_code
     if response.is_success:
         return Outcome(text or f"HTTP {status}", status=status)
     return by_status(status, f"HTTP {status}\n{text}".strip(), retry_after(response.headers, time.time()))

@@ -17,17 +17,22 @@ from ...core.terminal import encodable
 from ..capture import Capture
 from ..endings import never_began, raised
 from ..ladder import unless_halted, within_budget
+from .environment import ToolEnvironment
 from .mcp_session import Session
 from .mcp_shapes import object_schema, outcome_of, tool_name
-from .shared import Shared
 from .work import Work
 
 _LEAST_PROBE_S = 0.5
+_PROGRESS_CHARS = 100_000
 
 
 class McpServer:
-    def __init__(self, name: str, definition: Definition, shared: Shared) -> None:
-        self._name, self._definition, self._shared = name, definition, shared
+    """The runner of one MCP server's tools. It starts the server, and starts it again when it has to."""
+
+    def __init__(self, name: str, definition: Definition, environment: ToolEnvironment) -> None:
+        self._name = name
+        self._definition = definition
+        self._environment = environment
         self._section = definition.file.mcp[name]
         self._session: Session | None = None
         self._listed: dict[str, types.Tool] = {}
@@ -37,15 +42,16 @@ class McpServer:
             await self._session.close()
 
     async def discover(self) -> dict[str, Tool]:
-        """Raises `ToolError` if the server does not start and list its tools in time."""
-        session, include = await self._connect(), self._section.include
+        """The server's tools. Raises `ToolError` if it does not start and list them in time."""
+        session = await self._connect()
+        include = self._section.include
         try:
             async with asyncio.timeout(self._section.start_timeout_ms / 1000):
                 listed = await session.tools()
         except Exception as error:
             await session.close()
             raise UnavailableError(
-                f"its server did not list its tools: {raised(error, self._shared.keeping()).text}"
+                f"its server did not list its tools: {raised(error, self._environment.output_rules()).text}"
             ) from None
         names = sorted({tool.name for tool in listed})
         named = {tool_name(self._name, tool.name, names): tool for tool in sorted(listed, key=lambda tool: tool.name)}
@@ -62,20 +68,22 @@ class McpServer:
         return self._listed[name].input_schema
 
     async def run(self, work: Work) -> Outcome:
-        live, began = work.live, monotonic()
+        running = work.running
+        began = monotonic()
         connecting = asyncio.ensure_future(self._connect())
-        if not await unless_halted(live, connecting, PREPARATION_MS * 0.8 / 1000):
+        if not await unless_halted(running, connecting, PREPARATION_MS * 0.8 / 1000):
             late = Outcome(
                 "Its server did not start in time.", "unavailable", duration_ms=round((monotonic() - began) * 1000)
             )
-            return never_began(live.halted) if live.halted else late
-        session, capture = connecting.result(), Capture(replace(work.keeping, folder=None))
-        outcome = await within_budget(live, lambda: self._call(session, work, capture), capture.tail)
+            return never_began(running.halted) if running.halted else late
+        session = connecting.result()
+        capture = Capture(replace(work.output_rules, folder=None))
+        outcome = await within_budget(running, lambda: self._call(session, work, capture), capture.tail)
         if not outcome.killed:
             return outcome
         probed = monotonic()
         try:
-            async with asyncio.timeout(max(_LEAST_PROBE_S, live.attempt.budget.grace_ms / 1000)):
+            async with asyncio.timeout(max(_LEAST_PROBE_S, running.attempt.budget.grace_ms / 1000)):
                 await session.client.list_tools()
         except Exception:
             await session.close()
@@ -86,25 +94,24 @@ class McpServer:
         old = session = self._session
         if not session or not session.alive:
             definition = self._definition
-            session = self._session = Session(self._section, self._shared, definition.folder, definition.workspace)
+            session = self._session = Session(self._section, self._environment, definition.folder, definition.workspace)
             if old:
                 await old.close()
         await session.ready()
         return session
 
     async def _call(self, session: Session, work: Work, capture: Capture) -> Outcome:
-        live = work.live
+        running = work.running
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            live.progress()
-            capture.feed(
-                f"{message or f'{progress:g}' + (f' of {total:g}' if total else '')}\n".encode(errors="replace")
-            )
-            live.line(capture.line())
+            running.progress()
+            counted = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+            capture.feed(f"{(message or counted)[:_PROGRESS_CHARS]}\n".encode(errors="replace"))
+            running.show_line(capture.line())
 
         try:
             name = self._listed[work.tool.spec.name].name
-            result = await session.client.call_tool(name, live.attempt.call.input, progress_callback=on_progress)
+            result = await session.client.call_tool(name, running.attempt.call.input, progress_callback=on_progress)
         except SessionNotFoundError:
             await session.close()
             return Outcome("Its server had forgotten the session.", "unavailable")
@@ -112,10 +119,10 @@ class McpServer:
             if isinstance(error, ConnectionClosedError) or not session.alive:
                 await session.close()
                 return Outcome("Its server ended, or was restarted, during the call.", "unavailable", unknown=True)
-            outcome = raised(error, work.keeping)
+            outcome = raised(error, work.output_rules)
             refused = isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
             return replace(outcome, tail="", unknown=not refused)
-        return outcome_of(result, work.keeping, live.attempt.image_bytes)
+        return await asyncio.to_thread(outcome_of, result, work.output_rules, running.attempt.image_bytes)
 
     def _tool(self, name: str, listed: types.Tool) -> Tool:
         hinted = self._section.trust_hints and listed.annotations and listed.annotations.read_only_hint

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +20,39 @@ from ...core.budget import Budget
 from ...core.errors import PermanentError, ToolError, UnavailableError
 from ...core.template import fill_header, fill_url
 from ..endings import raised
-from ..processes.messages import Done, Job, Stop
+from ..processes.messages import Finished, Job, Stop
 from ..processes.pool import Supervisor
-from .shared import Shared
+from .environment import ToolEnvironment
 
 _MESSAGE_BYTES = 64_000_000
 _MOST_TOOLS = 2000
 _UNTIL_STOPPED = Budget(10**13, 500, 10**13)
 
 
+@dataclass(frozen=True)
+class _Process:
+    supervisor: Supervisor
+    finished: asyncio.Future[Finished]
+
+
 class Session:
-    """The SDK must be entered and left in one task, so a task of its own holds it."""
+    """One connection to a server. The SDK must be entered and left in one task, so a task of its own holds it."""
 
     client: mcp.Client
 
-    def __init__(self, section: McpSection, shared: Shared, folder: Path, workspace: Path) -> None:
-        self._section, self._shared, self._folder, self._workspace = section, shared, folder, workspace
-        self._process: tuple[Supervisor, asyncio.Future[Done]] | None = None
+    def __init__(self, section: McpSection, environment: ToolEnvironment, folder: Path, workspace: Path) -> None:
+        self._section = section
+        self._environment = environment
+        self._folder = folder
+        self._workspace = workspace
+        self._process: _Process | None = None
         self._closing = asyncio.Event()
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._holder = asyncio.create_task(self._hold())
 
     @property
     def alive(self) -> bool:
-        return not (self._closing.is_set() or self._holder.done() or (self._process and self._process[1].done()))
+        return not (self._closing.is_set() or self._holder.done() or (self._process and self._process.finished.done()))
 
     async def ready(self) -> None:
         """Raises `ToolError` if the server did not start."""
@@ -71,7 +81,9 @@ class Session:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(seconds):
                     transport = await self._transport(stack)
-                    self.client = await stack.enter_async_context(mcp.Client(transport, cache=None))
+                    # Checking a result can send another request, whose failure would pass for the call's own.
+                    client = mcp.Client(transport, cache=None, validate_tool_results=False)
+                    self.client = await stack.enter_async_context(client)
                 self._ready.set_result(None)
                 await self._closing.wait()
         except Exception as error:
@@ -88,22 +100,22 @@ class Session:
             return error
         if isinstance(error, TimeoutError):
             return UnavailableError(f"its server did not start within {seconds:g}s")
-        if self._process and (await asyncio.wait((self._process[1],), timeout=0.5))[0]:
-            ended = self._process[1].result().outcome
+        if self._process and (await asyncio.wait((self._process.finished,), timeout=0.5))[0]:
+            ended = self._process.finished.result().outcome
             kind = PermanentError if ended.failure == "permanent" else UnavailableError
             return kind(f"its server ended as it started: {ended.text[-500:]}")
-        return UnavailableError(f"its server cannot be reached: {raised(error, self._shared.keeping()).text}")
+        return UnavailableError(f"its server cannot be reached: {raised(error, self._environment.output_rules()).text}")
 
     async def _end_process(self) -> None:
         if self._process:
-            supervisor, done = self._process
-            supervisor.send(Stop("cancelled"))
-            await asyncio.shield(done)
-            supervisor.close()
+            self._process.supervisor.send(Stop("cancelled"))
+            await asyncio.shield(self._process.finished)
+            self._process.supervisor.close()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        section, shared = self._section, self._shared
-        secrets = await shared.secrets(section.secrets, self._folder)
+        section = self._section
+        environment = self._environment
+        secrets = await environment.secrets(section.secrets, self._folder)
         if section.url:
             headers = {name: fill_header(value, secrets) for name, value in section.headers.items()}
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
@@ -111,11 +123,13 @@ class Session:
                 fill_url(section.url, secrets), http_client=http, max_sse_event_size=_MESSAGE_BYTES
             )
         cwd = str(self._workspace / (section.cwd or "."))
-        command = shared.command(section.command or [], self._folder, cwd, {**section.env, **secrets})
-        (requests, its_input), (answers, its_output) = socket.socketpair(), socket.socketpair()
+        command = environment.command(section.command or [], self._folder, cwd, {**section.env, **secrets})
+        requests, its_input = socket.socketpair()
+        answers, its_output = socket.socketpair()
         with its_input, its_output:
-            supervisor = await shared.pool.spawn((its_input.fileno(), its_output.fileno()))
-        self._process = supervisor, supervisor.start(Job(command, _UNTIL_STOPPED, shared.keeping()), lambda _: None)
+            supervisor = await environment.pool.spawn((its_input.fileno(), its_output.fileno()))
+        job = Job(command, _UNTIL_STOPPED, environment.output_rules())
+        self._process = _Process(supervisor, supervisor.start(job))
         return _lines(requests, answers)
 
 
@@ -130,6 +144,8 @@ async def _lines(requests: socket.socket, answers: socket.socket) -> AsyncGenera
     async def receive() -> None:
         with arriving, suppress(OSError, ValueError, anyio.BrokenResourceError):
             async for line in reader:
+                # Lines that are buffered come without a pause, and a server may print them without end.
+                await asyncio.sleep(0)
                 # Servers do print other things by mistake.
                 with suppress(ValueError):
                     message = types.jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)

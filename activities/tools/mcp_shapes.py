@@ -13,7 +13,7 @@ from PIL import Image
 from ...core.digest import digest
 from ...core.outcome import Json, Outcome
 from ...core.typed import storable
-from ..capture import Keeping, bounded
+from ..capture import OutputRules, bounded
 
 _NAME_CHARS = 64
 _COMBINERS = ("oneOf", "anyOf", "allOf")
@@ -52,7 +52,7 @@ def object_schema(schema: Json) -> Json:
     return {**flat, "type": "object", "properties": shaped}
 
 
-def outcome_of(result: types.CallToolResult, keeping: Keeping, image_bytes: int) -> Outcome:
+def outcome_of(result: types.CallToolResult, output_rules: OutputRules, image_bytes: int) -> Outcome:
     texts: list[str] = []
     images: list[Json] = []
     for part in result.content:
@@ -71,7 +71,7 @@ def outcome_of(result: types.CallToolResult, keeping: Keeping, image_bytes: int)
             )
     if not texts and result.structured_content is not None:
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    text = bounded("\n".join(texts), keeping) or ("(see the image)" if images else "")
+    text = bounded("\n".join(texts), output_rules) or ("(see the image)" if images else "")
     return Outcome(text, "tool_error") if result.is_error else Outcome(text, images=tuple(images))
 
 

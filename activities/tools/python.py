@@ -23,19 +23,23 @@ from ..ladder import within_budget
 from ..processes.functions import Packed, pickled
 from ..processes.messages import Invocation
 from ..processes.pool import Pool
-from .shared import Shared
+from .environment import ToolEnvironment
 from .work import Work
 
 _FALSE = ("false", "0", "0.0", "[]", "{}", "False")
+_LONG_RESULT_CHARS = 1_000_000
 
 
 class Functions:
-    def __init__(self, definition: Definition, shared: Shared) -> None:
+    """The runner of `python` tools."""
+
+    def __init__(self, definition: Definition, environment: ToolEnvironment) -> None:
         tools = {name: tool for name, tool in definition.tools.items() if tool.function}
         packed = {name: _pack(tool) for name, tool in tools.items() if not tool.inline}
         self._inline = {name: Signature(tool.function) for name, tool in tools.items() if tool.inline and tool.function}
         # These are the user's own functions, which expect the program's whole environment.
-        self._pool, self._deps = Pool(os.environ, packed), shared.deps
+        self._pool = Pool(os.environ, packed)
+        self._deps = environment.deps
         self._needs_pool = bool(packed)
 
     def warm(self) -> None:
@@ -46,29 +50,30 @@ class Functions:
         await self._pool.close()
 
     async def run(self, work: Work) -> Outcome:
-        name, arguments = work.tool.spec.name, work.live.attempt.call.input
+        name = work.tool.spec.name
         if work.tool.inline:
             outcome = await self._run_inline(work, self._inline[name])
         else:
-            outcome = await work.supervised(self._pool, Invocation(name, arguments, work.context, work.env, work.cwd))
+            invocation = Invocation(name, work.running.attempt.call.input, work.context, cwd=work.cwd, env=work.env)
+            outcome = await work.supervised(self._pool, invocation)
         # A predicate that forgot to return anything asks a person.
         if outcome.ok and is_predicate(name) and outcome.text in _FALSE:
             return replace(outcome, text="false")
         return of_function(outcome)
 
     async def _run_inline(self, work: Work, signature: Signature) -> Outcome:
-        live, function, loop = work.live, work.tool.function, asyncio.get_running_loop()
+        running = work.running
+        function = work.tool.function
         assert function
-        capture, stopped, soft_s = (
-            Capture(replace(work.keeping, folder=None)),
-            threading.Event(),
-            live.attempt.budget.soft_ms / 1000,
-        )
+        loop = asyncio.get_running_loop()
+        capture = Capture(replace(work.output_rules, folder=None))
+        stopped = threading.Event()
+        soft_s = running.attempt.budget.soft_ms / 1000
 
         def show(line: str) -> None:
-            live.progress()
+            running.progress()
             capture.feed(f"{line}\n".encode(errors="replace"))
-            live.line(capture.line())
+            running.show_line(capture.line())
 
         def report(line: str) -> None:
             if not stopped.is_set():
@@ -85,20 +90,23 @@ class Functions:
 
         async def call() -> Outcome:
             try:
-                bound = signature.bind(live.attempt.call.input, lambda: context)
-                value = (
-                    function(**bound)
-                    if inspect.iscoroutinefunction(function)
-                    else await _in_thread(lambda: function(**bound))
-                )
-                return returned(await value if inspect.isawaitable(value) else value, work.keeping)
+                bound = signature.bind(running.attempt.call.input, lambda: context)
+                if inspect.iscoroutinefunction(function):
+                    value = function(**bound)
+                else:
+                    value = await _in_thread(lambda: function(**bound))
+                if inspect.isawaitable(value):
+                    value = await value
+                if isinstance(value, str) and len(value) > _LONG_RESULT_CHARS:
+                    return await asyncio.to_thread(returned, value, work.output_rules)
+                return returned(value, work.output_rules)
             except (Exception, SystemExit) as error:
-                return raised(error, work.keeping)
+                return raised(error, work.output_rules)
             finally:
                 stopped.set()
 
         try:
-            return await within_budget(live, call, capture.tail)
+            return await within_budget(running, call, capture.tail)
         finally:
             stopped.set()
 
@@ -117,7 +125,7 @@ def _pack(tool: Tool) -> Packed:
 
 
 def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """A daemon thread of its own: one that never returns must not fill a pool, or keep the program from ending."""
+    """Call a function on a daemon thread. One that never returns must not fill a pool, or keep the program alive."""
     future: Future[Any] = Future()
 
     def work() -> None:

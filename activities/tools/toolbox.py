@@ -2,59 +2,79 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from dataclasses import replace
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, replace
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...config.definition import Definition, Tool
 from ...core.budget import PREPARATION_MS
-from ...core.classify import by_rules
-from ...core.errors import InvalidInputError, PermanentError, ToolError
+from ...core.classify import is_shortage
+from ...core.errors import InvalidInputError, ToolError, UnavailableError
 from ...core.manifest import ToolSpec, server_of
+from ...core.mask import MASK_NOTE
 from ...core.outcome import TAIL_CHARS, Outcome
 from ...core.scrub import scrub
-from ...core.typed import checker
-from ..endings import never_began, raised
+from ..capture import OutputRules
+from ..endings import failed_in_worker, never_began, raised, with_last_output
 from ..ladder import unless_halted
-from ..live import Live
+from ..running import RunningAttempt
 from .builtins import Builtins
+from .checks import SchemaCheck, by_rules
 from .command import Commands
+from .environment import ToolEnvironment
 from .python import Functions
-from .shared import Shared
 from .work import Runner, Work
 
 if TYPE_CHECKING:
     from .mcp import McpServer
 
+_SHORTAGE_S = PREPARATION_MS * 0.6 / 1000
+"""How long an attempt waits for descriptors, processes or memory to come free."""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What the worker does for an attempt before its tool begins."""
+
+    fence: Callable[[], Awaitable[None]]
+    """Returns once Temporal has confirmed that the attempt still counts."""
+    run_context: Any
+
 
 class Toolbox:
-    def __init__(self, definition: Definition, shared: Shared) -> None:
-        self._definition, self._shared, self._tools = definition, shared, dict(definition.tools)
-        self._functions, self.builtins = Functions(definition, shared), Builtins(shared)
+    """The tools of one agent on one worker."""
+
+    def __init__(self, definition: Definition, environment: ToolEnvironment, *, keeps_jobs: bool) -> None:
+        self._definition = definition
+        self._environment = environment
+        self._tools = dict(definition.tools)
+        self._functions = Functions(definition, environment)
+        self.builtins = Builtins(environment, keeps_jobs=keeps_jobs)
         self._runners: dict[str, Runner] = {
-            "command": Commands(shared),
+            "command": Commands(environment),
             "python": self._functions,
             "builtin": self.builtins,
         }
         self._servers: dict[str, McpServer] = {}
-        self._checks: dict[str, Callable[[object], str]] = {}
+        self._checks: dict[str, SchemaCheck] = {}
 
     def prepare(self) -> None:
-        """The slow imports, and the processes that should be warm by the first call."""
-        definition, kinds = self._definition, {tool.spec.kind for tool in self._tools.values()}
+        """Do the slow imports, and start the processes that should be warm by the first call."""
+        servers = self._definition.file.mcp
+        kinds = {tool.spec.kind for tool in self._tools.values()}
         self._functions.warm()
-        if kinds & {"command", "builtin"} or any(server.command for server in definition.file.mcp.values()):
-            self._shared.pool.warm()
-        self._checks = {name: checker(tool.spec.schema) for name, tool in self._tools.items()}
+        if kinds & {"command", "builtin"} or any(server.command for server in servers.values()):
+            self._environment.pool.warm()
+        self._checks = {name: SchemaCheck(tool.spec.schema, self._environment) for name, tool in self._tools.items()}
         if "http" in kinds:
             from .http import Requests
 
             self._runners["http"] = Requests()
-        if definition.file.mcp:
+        if servers:
             from .mcp import McpServer
 
-            self._servers = {name: McpServer(name, definition, self._shared) for name in definition.file.mcp}
+            self._servers = {name: McpServer(name, self._definition, self._environment) for name in servers}
 
     async def close(self) -> None:
         await asyncio.gather(*(runner.close() for runner in (*self._runners.values(), *self._servers.values())))
@@ -63,78 +83,114 @@ class Toolbox:
         """The tools of the MCP servers, and by server what kept one from starting."""
         specs: dict[str, ToolSpec] = {}
         problems: dict[str, str] = {}
-        found = await asyncio.gather(*map(self._discover, self._servers), return_exceptions=True)
+        found = await asyncio.gather(*map(self._discover_twice, self._servers), return_exceptions=True)
         for name, tools in zip(self._servers, found, strict=True):
             if isinstance(tools, BaseException):
-                problems[name] = scrub(raised(tools, self._shared.keeping()).text)
+                problems[name] = scrub(raised(tools, OutputRules(self._environment.known_secrets)).text)
             else:
                 specs |= {tool.spec.name: tool.spec for tool in tools}
         return specs, problems
 
-    async def attempt(self, live: Live, fence: Callable[[], Awaitable[None]]) -> Outcome:
-        began, tool = monotonic(), None
+    async def find(self, running: RunningAttempt) -> Tool | None:
+        """The tool that an attempt names, as this worker defines it. Raises `ToolError` if its server is down."""
+        name = running.attempt.call.name
+        unlisted = name not in self._tools and server_of(name) in self._servers
         try:
-            tool = await self._tool(live)
-            if problem := self._checks[tool.spec.name](live.attempt.call.input):
-                raise InvalidInputError(problem)
-            outcome = Outcome() if live.attempt.check_only else await self._in_turn(tool, live, fence)
-        except Exception as error:
-            outcome = replace(raised(error, self._shared.keeping()), duration_ms=round((monotonic() - began) * 1000))
-            refused = isinstance(error, ToolError)
-            outcome = replace(outcome, tail="") if refused else replace(outcome, unknown=live.began is not None)
-        if outcome.ok:
-            return outcome
-        if outcome.failure == "timeout" and outcome.killed:
-            # The test kit fires deadlines early, and they cost what the real ones would.
-            outcome = replace(outcome, duration_ms=max(outcome.duration_ms, live.attempt.budget.soft_ms))
-        outcome = by_rules(outcome, tool.rules if tool and outcome.failure != "invalid_input" else ())
-        return replace(outcome, text=scrub(outcome.text), tail=outcome.tail or outcome.text[-TAIL_CHARS:])
-
-    async def _discover(self, name: str, *, again: bool = True) -> list[Tool]:
-        server = self._servers[name]
-        try:
-            tools = await server.discover()
+            if unlisted and not await unless_halted(running, self._discover(server_of(name)), PREPARATION_MS / 2000):
+                raise UnavailableError("Its server did not start in time.")
         except ToolError as error:
-            if again and error.failure == "unavailable":
-                return await self._discover(name, again=False)
-            raise
+            raise type(error)(scrub(str(error))) from None
+        return self._tools.get(name)
+
+    async def attempt(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        """Make one attempt, and return its outcome as the model may see it."""
+        arrived = monotonic()
+        try:
+            outcome = await self._in_spite_of_shortage(tool, running, preparation)
+        except Exception as error:
+            outcome = failed_in_worker(error, self._environment.known_secrets, began=running.began is not None)
+            outcome = replace(outcome, duration_ms=round((monotonic() - arrived) * 1000))
+        if not outcome.ok:
+            outcome = await self._classified_and_scrubbed(outcome, tool, running)
+        return replace(outcome, masked=True) if MASK_NOTE in outcome.text else outcome
+
+    async def _discover_twice(self, server: str) -> list[Tool]:
+        with suppress(UnavailableError):
+            return await self._discover(server)
+        return await self._discover(server)
+
+    async def _discover(self, server: str) -> list[Tool]:
+        tools = await self._servers[server].discover()
+        self._checks |= {name: SchemaCheck(self._servers[server].schema(name), self._environment) for name in tools}
         self._tools |= tools
-        self._checks |= {name: checker(server.schema(name)) for name in tools}
         return list(tools.values())
 
-    async def _tool(self, live: Live) -> Tool:
-        name = live.attempt.call.name
-        if name not in self._tools and (server := server_of(name)) in self._servers:
-            await unless_halted(live, self._discover(server, again=False), PREPARATION_MS / 2000)
-        if name not in self._tools:
-            raise PermanentError(f"This worker's agent has no tool {name}.")
-        return self._tools[name]
+    async def _in_spite_of_shortage(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        """An attempt that cannot begin for want of descriptors or processes waits for other calls to free them."""
+        arrived = monotonic()
+        while True:
+            waited_s = monotonic() - arrived
+            try:
+                outcome = await self._in_turn(tool, running, preparation)
+            except OSError as error:
+                if not is_shortage(error) or running.began is not None or waited_s > _SHORTAGE_S:
+                    raise
+                await asyncio.sleep(0.05)
+                continue
+            waited_ms = round(waited_s * 1000)
+            return replace(outcome, queued_ms=outcome.queued_ms + waited_ms) if waited_ms > 1 else outcome
 
-    async def _in_turn(self, tool: Tool, live: Live, fence: Callable[[], Awaitable[None]]) -> Outcome:
-        arrived, attempt = monotonic(), live.attempt
+    async def _in_turn(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        attempt = running.attempt
+        if problem := await self._checks[tool.spec.name].problems(attempt.call.input):
+            raise InvalidInputError(problem)
+        if attempt.check_only:
+            return Outcome()
+        if not tool.slots:
+            return await self._run(tool, running, preparation)
+        arrived = monotonic()
         async with AsyncExitStack() as held:
-            live.queued = bool(tool.slots)
-            admitted = not tool.slots or await unless_halted(
-                live, self._take_slots(tool, held), max(1, attempt.left.ms) / 1000
-            )
-            live.queued, queued_ms = False, round((monotonic() - arrived) * 1000) if tool.slots else 0
+            running.queued = True
+            admitted = await unless_halted(running, self._take_slots(tool, held), max(1, attempt.left.ms) / 1000)
+            running.queued = False
+            queued_ms = round((monotonic() - arrived) * 1000)
             if admitted:
-                outcome = await self._run(tool, live, fence)
+                outcome = await self._run(tool, running, preparation)
+            elif running.halted:
+                outcome = never_began(running.halted)
             else:
-                waited = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout")
-                outcome = never_began(live.halted) if live.halted else waited
+                outcome = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout")
         return replace(outcome, queued_ms=0 if outcome.failure == "worker_lost" else queued_ms)
 
     async def _take_slots(self, tool: Tool, held: AsyncExitStack) -> None:
         for name, limit in tool.slots.items():
-            await held.enter_async_context(self._shared.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
+            await held.enter_async_context(self._environment.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
 
-    async def _run(self, tool: Tool, live: Live, fence: Callable[[], Awaitable[None]]) -> Outcome:
-        spec, shared = tool.spec, self._shared
-        secrets = await shared.secrets(tool.section.secrets, tool.folder) if tool.section.secrets else {}
-        if live.attempt.fenced:
-            await fence()
-        work = Work(tool, live, self._definition.workspace, secrets, shared.keeping(live.attempt.output_chars))
-        kind = "python" if tool.function else spec.kind
-        runner = self._servers[server_of(spec.name)] if kind == "mcp" else self._runners[kind]
+    async def _run(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        secrets = await self._environment.secrets(tool.section.secrets, tool.folder)
+        work = Work(
+            tool=tool,
+            running=running,
+            workspace=self._definition.workspace,
+            secrets=secrets,
+            output_rules=self._environment.output_rules(running.attempt.output_chars),
+            run_context=preparation.run_context if tool.spec.takes_context else None,
+        )
+        if running.attempt.fenced:
+            await preparation.fence()
+        kind = "python" if tool.function else tool.spec.kind
+        runner = self._servers[server_of(tool.spec.name)] if kind == "mcp" else self._runners[kind]
         return await runner.run(work)
+
+    async def _classified_and_scrubbed(self, outcome: Outcome, tool: Tool, running: RunningAttempt) -> Outcome:
+        # A built-in tool shows the model what it asked to see, and a complaint about arguments quotes its own.
+        verbatim = tool.spec.kind == "builtin" or outcome.failure == "invalid_input"
+        outcome = with_last_output(outcome, frames=verbatim)
+        if outcome.failure == "timeout" and outcome.killed:
+            # The test kit fires deadlines early, and they cost what the real ones would.
+            outcome = replace(outcome, duration_ms=max(outcome.duration_ms, running.attempt.budget.soft_ms))
+        # With no process to match a rule in, the outcome keeps the class that it has.
+        with suppress(OSError):
+            outcome = await by_rules(outcome, tool.rules, self._environment)
+        tail = outcome.tail or outcome.text[-TAIL_CHARS:]
+        return replace(outcome, text=outcome.text if verbatim else scrub(outcome.text), tail=tail)

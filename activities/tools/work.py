@@ -1,30 +1,34 @@
 """What a kind of tool must do. Validation, queueing, secrets, fencing and scrubbing are done for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...config.definition import Tool
 from ...config.functions import ToolContext
 from ...core.outcome import Json, Outcome
-from ..capture import Keeping
-from ..endings import never_began
-from ..live import Live
+from ..capture import OutputRules
+from ..endings import interrupted, never_began
 from ..processes.messages import Command, Invocation, Job
 from ..processes.pool import Pool
+from ..running import RunningAttempt
 
 
 @dataclass(frozen=True)
 class Work:
+    """One attempt at a tool, with all that its runner needs."""
+
     tool: Tool
-    live: Live
+    running: RunningAttempt
     workspace: Path
     secrets: dict[str, str]
-    keeping: Keeping
+    output_rules: OutputRules
+    run_context: Any = None
+    """The `context` that the run was started with."""
 
     @property
     def arguments(self) -> Json:
-        return self.tool.spec.with_defaults(self.live.attempt.call.input)
+        return self.tool.spec.with_defaults(self.running.attempt.call.input)
 
     @property
     def cwd(self) -> str:
@@ -33,16 +37,16 @@ class Work:
     @property
     def env(self) -> dict[str, str]:
         """What the tool gets on top of the environment that it inherits."""
-        call = {"TIMEWARD_IDEMPOTENCY_KEY": self.live.attempt.key, "TIMEWARD_RUN_ID": self.live.run}
+        call = {"TIMEWARD_IDEMPOTENCY_KEY": self.running.attempt.key, "TIMEWARD_RUN_ID": self.running.run_id}
         return {**self.tool.section.env, **self.secrets, **call}
 
     @property
     def context(self) -> ToolContext:
-        attempt = self.live.attempt
+        attempt = self.running.attempt
         return ToolContext(
-            context=attempt.context,
+            context=self.run_context,
             idempotency_key=attempt.key,
-            run_id=self.live.run,
+            run_id=self.running.run_id,
             call_id=attempt.call.id,
             attempt=attempt.number,
             workspace=self.workspace,
@@ -50,17 +54,26 @@ class Work:
         )
 
     async def supervised(self, pool: Pool, what: Command | Invocation) -> Outcome:
-        live = self.live
-        if live.halted:
-            return never_began(live.halted)
+        """Run a command or a function under a supervisor, which keeps the attempt's deadlines."""
+        running = self.running
+        if running.halted:
+            return never_began(running.halted)
+        budget = running.attempt.budget
+        job = Job(what, budget, self.output_rules, stall_ms=running.attempt.stall_ms, lease=running.lease)
         try:
-            job = Job(what, live.attempt.budget, self.keeping, live.attempt.stall_ms, live.lease)
-            return await pool.run(job, live.listen, live.attach)
+            outcome = await pool.run(job, running.listen, running.attach)
         finally:
-            live.attach(None)
+            running.attach(None)
+        if outcome.failure == "timeout" and self.running.halted == "worker_lost":
+            # The machine slept through the deadline, which is no fault of the tool's.
+            lost = interrupted("worker_lost", budget, tail=outcome.tail, end="stopped")
+            return replace(lost, duration_ms=running.elapsed_ms, signal=outcome.signal)
+        return outcome
 
 
 class Runner(Protocol):
+    """One kind of tool that runs on a worker."""
+
     async def run(self, work: Work) -> Outcome:
         """Make one attempt, under `Work.supervised` or `within_budget`. `ToolError` refuses it before it begins."""
         ...

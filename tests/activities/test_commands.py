@@ -144,7 +144,7 @@ async def test_a_command_sees_its_deadline_and_no_key(project, monkeypatch):
 
 @pytest.mark.parametrize("padding", [0, 14_995, 65_530])
 async def test_a_secret_is_masked_however_it_is_split(project, kit, timeward_home, padding):
-    from timeward.history.reader import histories
+    from timeward.history.read import histories
 
     secret = "correct-horse-battery"
     (project.folder / "vault").write_text(f"{secret}\n")
@@ -157,7 +157,7 @@ async def test_a_secret_is_masked_however_it_is_split(project, kit, timeward_hom
     result = await agent.run("Go.")
     stored = [
         e.SerializeToString()
-        async for _, events in histories((await agent.driver.connect()).client, result.id)
+        async for _, events in histories((await agent.hosting.connect()).client, result.id)
         for e in events
     ]
     saved = [Path(path).read_bytes() for path in re.findall(r"saved in (\S+)\]", texts(result)[0])]

@@ -10,7 +10,7 @@ from mcp import types
 from PIL import Image
 
 from support import Started, results, story, texts, until
-from timeward.activities.capture import Keeping
+from timeward.activities.capture import OutputRules
 from timeward.activities.tools.mcp_shapes import object_schema, outcome_of
 from timeward.testkit import call
 from timeward.testkit.rules import anthropic_problems
@@ -136,5 +136,5 @@ async def test_a_stand_in_takes_the_place_of_a_servers_tool(project):
 def test_an_image_gets_its_true_type_and_one_that_the_api_would_refuse_is_left_out(kind, height, cut, passed):
     Image.new("RGB", (10, height)).save(file := io.BytesIO(), kind)
     part = types.ImageContent(data=base64.b64encode(file.getvalue()[:cut]).decode(), mime_type="image/png")
-    outcome = outcome_of(types.CallToolResult(content=[part]), Keeping(), 10**6)
+    outcome = outcome_of(types.CallToolResult(content=[part]), OutputRules(), 10**6)
     assert [image["source"]["media_type"] for image in outcome.images] == passed

@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from support import Started, by_step, sh, soon, texts
 from timeward import Agent, TimewardError, tool
-from timeward.history.reader import histories
+from timeward.history.read import histories
 from timeward.testkit import Hang, ScriptedModel, Turn, call
 
 SCRIPT = """
@@ -55,7 +55,7 @@ async def test_a_stream_retracts_a_broken_reply_and_history_does_not_grow_by_the
     retracted = [event.type for event in events].index("retract")
     said = [event.text for event in events[retracted:] if event.type == "text"]
     assert ("".join(said), len(said) > 3, events[-1].result.output) == (words, True, words)
-    [stored] = [events async for _, events in histories((await agent.driver.connect()).client, events[-1].run)]
+    [stored] = [events async for _, events in histories((await agent.hosting.connect()).client, events[-1].run)]
     assert len(stored) < 40
 
 

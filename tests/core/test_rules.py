@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from timeward.core.budget import Budget, Limits, TimeLeft, resolve_budget
 from timeward.core.classify import retry_after
 from timeward.core.compaction import compact
-from timeward.core.conversation import append, result_block, text_block
 from timeward.core.duration import exact_duration, parse_duration
 from timeward.core.mask import Mask
+from timeward.core.messages import append, result_block, text_block
 from timeward.core.outcome import Outcome
 from timeward.core.policy import DEFAULT_TREATMENTS, Policy, Situation, decide
 from timeward.core.scrub import scrub

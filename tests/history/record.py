@@ -72,7 +72,7 @@ async def cancelled(kit):
     running = asyncio.create_task(agent.run("Go.", id="cancelled"))
     await kit.running("read")
     await agent.get("cancelled").send("Stop.")
-    await (await agent.driver.connect()).client.get_workflow_handle("cancelled").cancel()
+    await (await agent.hosting.connect()).client.get_workflow_handle("cancelled").cancel()
     return (await running).id
 
 
@@ -90,7 +90,7 @@ async def main(home):
         if not (file := FOLDER / f"{scenario.__name__}.json").exists():
             with Kit(home) as kit:
                 run = await scenario(kit)
-                client = (await kit.agent(Agent()).driver.connect()).client
+                client = (await kit.agent(Agent()).hosting.connect()).client
                 file.write_text(json.dumps(anonymous(await export_run(client, run))) + "\n")
 
 

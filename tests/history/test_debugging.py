@@ -9,7 +9,7 @@ import pytest
 
 from support import by_step, sh, story, texts
 from timeward import TimewardError
-from timeward.client.operations import replay_run
+from timeward.client.replaying import replay_run
 from timeward.history.listing import Filter, list_runs
 from timeward.history.result import result_of
 from timeward.testkit import Kit, assert_well_formed, call, thinking
@@ -106,7 +106,7 @@ async def test_a_terminated_run_reads_whole_and_can_be_resumed(project, kit):
     agent = project.agent({"hang": sh("sleep 300")}, [call("hang"), "Done."])
     running = asyncio.create_task(agent.run("Go.", id=project.id))
     await kit.running("hang")
-    await (await agent.driver.connect()).client.get_workflow_handle(project.id).terminate()
+    await (await agent.hosting.connect()).client.get_workflow_handle(project.id).terminate()
     assert_well_formed((await running).messages)
     assert ((await agent.resume(project.id)).stop_reason, project.processes()) == ("end_turn", [])
 
@@ -160,7 +160,7 @@ async def test_a_filter_finds_a_run_from_before_the_server_had_search_attributes
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "indexed", refused)
         await agent.run("Go.", id=project.id)
-    connection = await agent.driver.connect()
+    connection = await agent.hosting.connect()
     wanted = Filter(project.name, "max_steps")
     assert [run.id async for run in list_runs(connection.client, wanted, await connection.indexed())] == [project.id]
 

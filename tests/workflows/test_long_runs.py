@@ -5,7 +5,7 @@ import pytest
 
 from support import pending, results, sh
 from timeward import Agent, TimewardError, tool
-from timeward.history.reader import histories
+from timeward.history.read import histories
 from timeward.testkit import ApiError, ScriptedModel, assert_well_formed, call, thinking
 
 TASK = "Count the  blue widgets."
@@ -27,7 +27,7 @@ def fetching(steps, size):
 
 
 async def executions(agent, run):
-    return [events async for _, events in histories((await agent.driver.connect()).client, run)]
+    return [events async for _, events in histories((await agent.hosting.connect()).client, run)]
 
 
 async def finished(kit, script, **keys):

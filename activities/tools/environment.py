@@ -1,0 +1,125 @@
+"""What the tools of all the agents in one worker have in common: variables, secrets, processes and slots."""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from ...config.builtins import BUILTINS
+from ...config.functions import ToolContext
+from ...config.home import private_folder
+from ...config.schema import SecretCommand, Secrets
+from ...core.budget import PREPARATION_MS, Budget
+from ...core.errors import ToolError
+from ...core.mask import spellings
+from ...core.outcome import OUTPUT_CHARS, Json, Outcome
+from ...core.secrets import guessed_secrets, is_own_credential, is_withheld
+from ..capture import OutputRules
+from ..processes.functions import Packed
+from ..processes.messages import Command, Invocation, Job
+from ..processes.pool import Pool
+
+Slots = dict[tuple[str, int], asyncio.Semaphore]
+"""The `max_concurrent` limits, by what sets each and its size."""
+_MOST_REMEMBERED = 200
+_CHECK_BUDGET = Budget(soft_ms=2000, grace_ms=0, hard_ms=2000)
+_SLOW_CHECKS = ("schema_problems", "pattern_is_found")
+_NOBODY_TO_ASK = {
+    "PYTHONUNBUFFERED": "1", "TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "true", "VISUAL": "true",
+    "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS_REQUIRE": "never", "PIP_NO_INPUT": "1",
+    "DEBIAN_FRONTEND": "noninteractive",
+}  # fmt: skip
+
+
+class DeniedError(ToolError):
+    """A secret that the call needs cannot be had."""
+
+    failure = "denied"
+
+
+class ToolEnvironment:
+    """The surroundings in which one worker's tools run. `declared` names the secrets of all its tools."""
+
+    def __init__(self, home: Path, declared: Collection[str], *, deps: object, slots: Slots) -> None:
+        self._home = home
+        self.deps = deps
+        self.slots = slots
+        inherited = {
+            name: value for name, value in os.environ.items() if name not in declared and not is_withheld(name, value)
+        }
+        self._env = {**inherited, **_NOBODY_TO_ASK}
+        self._in_variables = {spelling for secret in _secrets_in_variables(declared) for spelling in spellings(secret)}
+        self._fetched: dict[str, set[bytes]] = {}
+        functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in BUILTINS if name != "bash"}
+        for name in _SLOW_CHECKS:
+            functions[name] = Packed(reference=f"{__package__}.slow_checks:{name}", preload=False)
+        self.pool = Pool(self._env, functions)
+
+    @cached_property
+    def output_folder(self) -> str:
+        return str(private_folder(self._home, "output"))
+
+    @property
+    def known_secrets(self) -> tuple[bytes, ...]:
+        """Every secret that this worker has seen is masked, whichever tool prints it."""
+        return tuple(self._in_variables.union(*self._fetched.values()))
+
+    def output_rules(self, chars: int = OUTPUT_CHARS) -> OutputRules:
+        return OutputRules(self.known_secrets, chars, self.output_folder)
+
+    def command(self, argv: list[str], folder: Path, cwd: str, env: Mapping[str, str]) -> Command:
+        """A command with the variables that every command inherits, and `env` on top."""
+        return Command(_located(argv, folder, cwd), {**self._env, "PWD": cwd, **env}, cwd)
+
+    async def check(self, name: str, arguments: Json) -> Outcome:
+        """Run one of `slow_checks`."""
+        invocation = Invocation(name, arguments, ToolContext(workspace=Path("/")), cwd="/")
+        return await self.pool.run(Job(invocation, _CHECK_BUDGET, OutputRules(self.known_secrets)))
+
+    async def secrets(self, declared: Secrets, folder: Path) -> dict[str, str]:
+        """The values of a tool's secrets. Raises `DeniedError` unless it gets them all."""
+        if not declared:
+            return {}
+        values = await asyncio.gather(*(self._secret(name, source, folder) for name, source in declared.items()))
+        for value in values:
+            self._fetched[value] = self._fetched.pop(value, None) or spellings(value)
+        self._fetched = dict(list(self._fetched.items())[-_MOST_REMEMBERED:])
+        return dict(zip(declared, values, strict=True))
+
+    async def _secret(self, name: str, source: str | SecretCommand, folder: Path) -> str:
+        if isinstance(source, str):
+            value = os.environ.get(name, "")
+            problem = "is not set"
+        else:
+            outcome = await self._fetch(source, folder)
+            value = outcome.text.rstrip("\r\n") if outcome.ok else ""
+            problem = "took too long to fetch" if outcome.killed else "could not be fetched"
+        if not value or "\0" in value:
+            raise DeniedError(f"It did not run: its secret {name} {problem}.")
+        return value
+
+    async def _fetch(self, source: SecretCommand, folder: Path) -> Outcome:
+        # It may need a vault's token, so only timeward's own credentials are withheld.
+        env = {name: value for name, value in os.environ.items() if not is_own_credential(name)}
+        command = Command(_located(source.command, folder), env, str(folder), secret=True)
+        time_ms = min(source.timeout, PREPARATION_MS // 2)
+        return await self.pool.run(Job(command, Budget(time_ms, 0, time_ms)))
+
+
+def _secrets_in_variables(declared: Collection[str]) -> set[str]:
+    found: set[str] = set()
+    for name, value in os.environ.items():
+        if name in declared:
+            found.add(value)
+        # A variable such as SSH_KEY often holds the path of a secret, and not the secret.
+        found |= {secret for secret in guessed_secrets(name, value) if not os.path.exists(secret)}
+    return found
+
+
+def _located(argv: list[str], folder: Path, cwd: str = "") -> list[str]:
+    """Look for a program such as ./reset.sh in the working folder, then beside the agent file."""
+    program = argv[0]
+    if "/" in program and not (cwd and os.path.exists(os.path.join(cwd, program))) and (folder / program).exists():
+        return [str(folder / program), *argv[1:]]
+    return argv

@@ -1,0 +1,578 @@
+"""Everything that can be done with runs and dead letters. `Agent`, `RunHandle` and the CLI all come through here."""
+
+import asyncio
+import getpass
+from collections.abc import Awaitable, Coroutine, Generator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..config.definition import Definition
+from ..core.errors import TimewardError, suggest
+from ..core.events import Event, OnEvent
+from ..core.journal import Approval, StopReason, Verdict
+from ..core.manifest import server_of
+from ..core.messages import open_calls
+from ..core.outcome import Call, Json
+from ..core.placement import revision_queue, shared_placement
+from ..core.protocol import (
+    DEAD_LETTER_WORKFLOW,
+    RUN_WORKFLOW,
+    SIGNAL_NAMES,
+    CancelCall,
+    Discard,
+    Loosen,
+    Redrive,
+    Send,
+    Signal,
+    Start,
+)
+from ..core.tasks import alongside
+from ..core.typed import storable
+from ..history.dead_letters import DeadLetter, dead_letter_of, list_dead_letters
+from ..history.follow import Position, follow
+from ..history.listing import Filter, RunSummary, list_runs
+from ..history.read import UnreadableError, read_run, until_closed
+from ..history.record import RunRecord
+from ..history.result import RunResult, Wait, result_of
+from ..worker import places
+from ..worker.claims import Claims
+from ..worker.logs import logger
+from ..worker.moving import move
+from ..worker.starting import start_execution
+from ..workflows.payloads import pack
+from . import starts
+from .hosting import Hosting
+from .service import Need, Service, has_standing_worker, serving
+from .waits import missing_workers
+
+T = TypeVar("T")
+File = str | PathLike[str] | None
+_WIND_UP_S = 120
+_UNREADABLE_WIND_UP_S = 10
+_NOTE_CHARS = 10_000
+
+
+class Runs:
+    """The runs and dead letters on one Temporal server, of whatever agent.
+
+    Where an operation needs a worker and none is listening, one is started from the agent file that the run began with.
+    `client` is a Temporal client of your own; by default the environment decides the server.
+    """
+
+    def __init__(self, client: Client | None = None) -> None:
+        self.hosting = Hosting(client=client)
+
+    @classmethod
+    def on(cls, hosting: Hosting) -> "Runs":
+        runs = cls()
+        runs.hosting = hosting
+        return runs
+
+    # Reading. None of this needs a worker.
+
+    async def read(self, run_id: str, *, whole: bool = True) -> RunRecord:
+        return await read_run(await self._client(), run_id, whole=whole)
+
+    async def status(self, run_id: str) -> RunResult[Any]:
+        """A run as it stands."""
+        return await self.result_of(await self.read(run_id))
+
+    async def result_of(self, record: RunRecord) -> RunResult[Any]:
+        result = result_of(record)
+        return replace(result, waiting_for=[*await self.missing_workers(record), *result.waiting_for])
+
+    async def missing_workers(self, record: RunRecord) -> list[Wait]:
+        """The workers that a run waits for, and how to start each."""
+        return await missing_workers(await self.hosting.connect(), record)
+
+    async def until_ended(self, run_id: str) -> None:
+        await until_closed(await self._client(), run_id)
+
+    async def watch(self, run_id: str, on_event: OnEvent) -> None:
+        """Give `on_event` the events of a run, from the start of its current execution until it ends."""
+        record = await self.read(run_id, whole=False)
+        await follow(await self._client(), run_id, Position(record.last.id), on_event)
+
+    async def find(
+        self,
+        *,
+        agent: str | None = None,
+        stop_reason: str | None = None,
+        confidence: str | None = None,
+        failed_tool: str | None = None,
+        failure: str | None = None,
+        waiting: bool = False,
+        running: bool = False,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """The runs that match every filter given: open ones first, then the most recently ended."""
+        wanted = Filter(
+            agent=agent,
+            stop_reason=stop_reason,
+            confidence=confidence,
+            failed_tools=failed_tool,
+            failure_classes=failure,
+            waiting_for_approval=waiting,
+            running=running,
+            since=since,
+            until=until,
+        )
+        connection = await self.hosting.connect()
+        indexed = bool(wanted.on_memo) and await connection.indexed(register=False)
+        found: list[RunSummary] = []
+        async for summary in list_runs(connection.client, wanted, indexed=indexed, page_size=min(1000, limit or 1000)):
+            found.append(summary)
+            if len(found) == limit:
+                break
+        return found
+
+    async def dead_letters(
+        self,
+        *,
+        agent: str | None = None,
+        tool: str | None = None,
+        failure: str | None = None,
+        run: str | None = None,
+        since: datetime | None = None,
+    ) -> list[DeadLetter]:
+        """The open dead letters that match every filter given. `run` takes in those of its sub-agents."""
+        wanted = {"agent": agent, "tool": tool, "failure": failure}
+        return [
+            found
+            for found in await list_dead_letters(await self._client())
+            if all(value in (None, getattr(found, name)) for name, value in wanted.items())
+            and (not run or f"{found.run}.".startswith(f"{run}."))
+            and (not since or datetime.fromisoformat(found.time).timestamp() >= int(since.timestamp()))
+        ]
+
+    async def dead_letter(self, entry: str) -> DeadLetter:
+        """One dead letter, open or closed."""
+        return dead_letter_of(await self.read(entry))
+
+    # Beginning a run.
+
+    async def start(self, agent: Definition | str, task: str, *, id: str | None = None, context: Any = None) -> str:
+        """Start a run on the standing workers of an agent, or of its name, and return the run's ID."""
+        name = agent if isinstance(agent, str) else agent.name
+        run_id = starts.checked_id(id, name)
+        start = starts.new_start(name, shared_placement(name), task=task, context=context)
+        if isinstance(agent, Definition):
+            start = replace(start, placement=await self.hosting.standing_placement_for(agent))
+        if not await start_execution(await self._client(), run_id, start):
+            starts.check_same_run(await self.read(run_id, whole=False), start)
+        if not await has_standing_worker(self.hosting, start.placement):
+            remedy = "the run begins once you start `timeward worker FILE`, or `agent.worker()`"
+            logger.warning('no worker is listening for "%s"; %s', name, remedy)
+        return run_id
+
+    async def run(
+        self,
+        agent: Definition,
+        work: str | Call,
+        *,
+        id: str | None = None,
+        context: Any = None,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Any]:
+        """See a task, or one call with no model, through to its end. A known `id` picks that run up."""
+        run_id = starts.checked_id(id, agent.name)
+        if isinstance(work, Call) and work.name not in agent.tools and server_of(work.name) not in agent.file.mcp:
+            raise TimewardError(f'{agent.name} has no tool "{work.name}" to run; {suggest(work.name, agent.tools)}')
+        task = work if isinstance(work, str) else None
+        start = starts.new_start(agent.name, shared_placement(agent.name), task=task, context=context)
+        if isinstance(work, Call):
+            start = replace(start, call=replace(work, input=storable(work.input)))
+        # Looking first spares a worker, and its API key, where the run is over.
+        if not (id and await self._exists(run_id)):
+            start = replace(start, placement=await self.hosting.placement_for(agent, deps))
+            if await self._begin(run_id, start, _need(run_id, start, agent, deps), on_event):
+                return await self.status(run_id)
+        record = await self.read(run_id, whole=False)
+        starts.check_same_run(record, start)
+        if record.running:
+            await self._pick_up(record, file=None, deps=deps, on_event=on_event)
+        return await self.status(run_id)
+
+    async def resume(
+        self,
+        run_id: str,
+        message: str | None = None,
+        *,
+        file: File = None,
+        loosen: bool = False,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Any]:
+        """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message.
+
+        A run keeps the stricter of its own effects and approvals and its agent's. With `loosen`, or with a `file` in
+        place of the remembered one, the agent's hold.
+        """
+        message = message if message is None else starts.checked_text(message, "message")
+        path = Path(file) if file else None
+        # Another process may end the run, or continue it, between the look and the deed.
+        while True:
+            record = await self._own_run(run_id)
+            if record.stop_reason == "end_turn" and message is None:
+                break
+            named = await self._loosen(record, path) if path or loosen else None
+            if not record.running:
+                if await self._continue(record, message, named, file=path, deps=deps, on_event=on_event):
+                    break
+            elif message is None or await self._signal(run_id, Send(uuid4().hex, message)):
+                if named:
+                    await self._signal(run_id, named)
+                await self._pick_up(record, file=path, deps=deps, on_event=on_event)
+                break
+        return await self.status(run_id)
+
+    async def fork(
+        self,
+        run_id: str,
+        *,
+        at: int,
+        new_id: str | None = None,
+        repeat_writes: bool = False,
+        file: File = None,
+        loosen: bool = False,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Any]:
+        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
+        record = await self.read(run_id)
+        if (writes := self.writes_of_fork(record, at)) and not repeat_writes:
+            remedy = "pass repeat_writes=True to go ahead"
+            raise TimewardError(f"{run_id} made writes that a fork may repeat: {', '.join(writes)}; {remedy}")
+        agent = self.hosting.definition or await self.hosting.definition_for(record, Path(file) if file else None)
+        fork_id = starts.checked_id(new_id, agent.name)
+        start = starts.fork_start(record, at, agent.name, await self.hosting.placement_for(agent, deps))
+        if file or loosen:
+            start = replace(start, loosen=Loosen(agent.revision, whoami()))
+        if not await self._begin(fork_id, start, _need(fork_id, start, agent, deps), on_event, title=record.task):
+            raise TimewardError(f'the ID "{fork_id}" is in use by another run')
+        return await self.status(fork_id)
+
+    def writes_of_fork(self, record: RunRecord, at: int) -> list[str]:
+        """The writes that a fork at this step may repeat. Raises `TimewardError` if the run has no such step."""
+        starts.check_forkable(record, at)
+        return starts.writes_from(record, at)
+
+    # Acting on a run that is open. With no worker, it takes effect once the run has one.
+
+    async def send(self, run_id: str, text: str) -> None:
+        """Say something to the model, which reads it before its next step."""
+        if not await self._signal(run_id, Send(uuid4().hex, starts.checked_text(text, "message"))):
+            await self.read(run_id, whole=False)
+            raise TimewardError(f"{run_id} has ended; to go on, use `timeward resume {run_id} --message TEXT`")
+
+    async def answer(
+        self, run_id: str, call: str | Approval | None, *, approved: bool, by: str | None = None, note: str = ""
+    ) -> Approval:
+        """Approve or deny a pending call. `call` is its ID, and may be None when only one is pending."""
+        pending = (await self.read(run_id, whole=False)).pending_approvals
+        meant = [approval for approval in pending if call in (None, approval, approval.call)]
+        if len(meant) != 1:
+            calls = ", ".join(f"{approval.call} ({approval.tool}, in {approval.run})" for approval in pending)
+            problem = "several calls wait for approval; pick one" if meant else "no such call waits for approval"
+            raise TimewardError(f"{run_id}: {problem}" + (f". Pending: {calls}" if calls else ""))
+        [approval] = meant
+        if not await self._signal(approval.run, Verdict(approval.token, approved, by or whoami(), note[:_NOTE_CHARS])):
+            raise TimewardError(f"{approval.run} has ended")
+        # The server holds a signal back from history while a workflow task runs.
+        while approval in (record := await self.read(approval.run, whole=False)).pending_approvals:
+            await asyncio.sleep(0.05)
+        if (first := record.last.verdicts.get(approval.token)) and first.approved != approved:
+            raise TimewardError(f"{run_id}: {first.by} has just {'denied' if approved else 'approved'} this call")
+        return approval
+
+    async def cancel_call(self, run_id: str, call: str) -> None:
+        """Cancel one call, and let the run go on."""
+        record = await self.read(run_id, whole=False)
+        calls = [record.start.call] if record.start.call else open_calls(record.conversation.messages)
+        ids = [one.id for one in calls] if record.running else []
+        if call not in ids or not await self._signal(run_id, CancelCall(call)):
+            raise TimewardError(f'{run_id} has no open call "{call}"; open now: {", ".join(ids) or "none"}')
+
+    async def request_cancel(self, run_id: str) -> None:
+        """Ask a run to end. Cancelling a run that has ended does nothing."""
+        try:
+            running = (await self.read(run_id, whole=False)).running
+        except UnreadableError:
+            return await self._end_unreadable(run_id)
+        if running:
+            with suppress_if_closed():
+                await (await self._client()).get_workflow_handle(run_id).cancel(reason=f"cancelled by {whoami()}")
+        return None
+
+    async def cancel(self, run_id: str) -> StopReason | None:
+        """Cancel a run, and return how it ended. None means that it ends once its standing workers are back."""
+        await self.request_cancel(run_id)
+        try:
+            record = await self.read(run_id, whole=False)
+        except UnreadableError:
+            return "cancelled"
+        placement = record.placement
+        if not record.running or (placement.standing and not await has_standing_worker(self.hosting, placement)):
+            return record.stop_reason
+
+        async def definition_if_any() -> Definition | None:
+            with suppress(TimewardError):
+                return await self.hosting.definition_for(record)
+            return None
+
+        need = Need(run_id=run_id, placement=placement, definition=definition_if_any, models=False, winding_up=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WIND_UP_S), serving(self.hosting, need) as service:
+                await service.wait_for(self.until_ended(run_id))
+        return (await self.read(run_id, whole=False)).stop_reason
+
+    # Settling a dead letter.
+
+    async def redrive(
+        self,
+        entry: str,
+        input: Json | None = None,
+        *,
+        force: bool = False,
+        by: str | None = None,
+        file: File = None,
+        loosen: bool = False,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
+    ) -> DeadLetter:
+        """Run a dead letter's call again, perhaps with corrected input. Its `status` stays "open" if that fails.
+
+        A write that has been made since, or may have been, is refused unless `force` or `input` is given.
+        """
+        record = await self._open_dead_letter(entry)
+        self._check_owner(record)
+        path = Path(file) if file else None
+        named = await self._loosen(record, path) if path or loosen else None
+        order = Redrive(
+            seen=record.endings, by=by or whoami(), input=storable(input), force=force, loosen=named and named.revision
+        )
+        ended = asyncio.Event()
+
+        def listen(event: Event) -> None:
+            if event.ended and event.ended.stop_reason != "end_turn":
+                ended.set()
+            if on_event:
+                on_event(event)
+
+        async def until_over() -> None:
+            await follow(await self._client(), entry, Position.end_of(record), listen)
+            ended.set()
+
+        async with serving(self.hosting, self._need_of(record, path, deps, models=False)) as service:
+            await self._order(entry, order)
+            async with alongside(until_over()):
+                await service.wait_for(ended.wait())
+        after = await self.read(entry)
+        if after.running and after.ended and after.ended.stop_reason == "refusal":
+            remedy = "discard it, or repeat the write with --force"
+            raise TimewardError(f"{entry} was not redriven: {after.ended.error}; {remedy}")
+        return dead_letter_of(after)
+
+    async def discard(self, entry: str, note: str = "", *, by: str | None = None) -> DeadLetter:
+        """Close a dead letter without running its call. The model reads the note."""
+        record = await self._open_dead_letter(entry)
+
+        async def no_tools() -> None:
+            return None
+
+        async with serving(
+            self.hosting, Need(run_id=entry, placement=record.placement, definition=no_tools)
+        ) as service:
+            await self._order(entry, Discard(by or whoami(), note[:_NOTE_CHARS]))
+            await service.wait_for(self.until_ended(entry))
+        return await self.dead_letter(entry)
+
+    # What the operations above share.
+
+    async def _client(self) -> Client:
+        return (await self.hosting.connect()).client
+
+    async def _exists(self, run_id: str) -> bool:
+        with suppress_if_closed():
+            return bool(await (await self._client()).get_workflow_handle(run_id).describe())
+        return False
+
+    async def _signal(self, workflow_id: str, signal: Signal) -> bool:
+        """Send a signal. Returns False if no workflow with this ID is open."""
+        with suppress_if_closed():
+            await (
+                (await self._client()).get_workflow_handle(workflow_id).signal(SIGNAL_NAMES[type(signal)], pack(signal))
+            )
+            return True
+        return False
+
+    async def _order(self, entry: str, order: Redrive | Discard) -> None:
+        if not await self._signal(entry, order):
+            raise TimewardError(f"{entry} is already {(await self.dead_letter(entry)).status}")
+
+    async def _own_run(self, run_id: str) -> RunRecord:
+        """A run that is not a dead letter, nor another agent's."""
+        record = await self.read(run_id, whole=False)
+        _ = record.start
+        self._check_owner(record)
+        return record
+
+    def _check_owner(self, record: RunRecord, agent: Definition | None = None) -> None:
+        agent = agent or self.hosting.definition
+        if agent and record.agent[0] != agent.name:
+            mismatch = f'{record.id} belongs to the agent "{record.agent[0]}", not to "{agent.name}"'
+            raise TimewardError(f"{mismatch}; if this is that agent, set agent.name")
+
+    async def _open_dead_letter(self, entry: str) -> RunRecord:
+        """A dead letter that can take an order."""
+        record = await self.read(entry)
+        status = dead_letter_of(record).status
+        if record.last.version1 and (record.running or record.last.moved):
+            connection = await self.hosting.connect()
+            await move(connection.client, entry, record.last.id, Claims(connection.home) if connection.server else None)
+            return await self._open_dead_letter(entry)
+        if status != "open":
+            raise TimewardError(f"{entry} is already {status}")
+        return record
+
+    async def _agent_of(self, record: RunRecord, file: Path | None) -> Definition:
+        agent = await self.hosting.definition_for(record, file)
+        self._check_owner(record, agent)
+        return agent
+
+    def _need_of(self, record: RunRecord, file: Path | None, deps: object, *, models: bool) -> Need:
+        return Need(
+            run_id=record.id,
+            placement=record.placement,
+            definition=partial(self._agent_of, record, file),
+            tool_queue=record.tool_queue,
+            deps=deps,
+            models=models,
+        )
+
+    async def _loosen(self, record: RunRecord, file: Path | None) -> Loosen:
+        """The order that gives a run the effects and approvals of the agent that an operator has named."""
+        agent = await self._agent_of(record, file)
+        if not record.placement.standing:
+            return Loosen(agent.revision, whoami())
+        host = record.tool_queue or places.own_host_queue(agent)
+        base = host if agent.uses_local_files else places.standing_placements(agent)[0].queue
+        return Loosen(agent.revision, whoami(), revision_queue(base, agent.revision))
+
+    async def _continue(
+        self,
+        record: RunRecord,
+        message: str | None,
+        loosen: Loosen | None,
+        *,
+        file: Path | None,
+        deps: object,
+        on_event: OnEvent | None,
+    ) -> bool:
+        """Go on with a run that has stopped. Returns False if another process has just done so."""
+        need = self._need_of(record, file, deps, models=True)
+        if not await has_standing_worker(self.hosting, record.placement):
+            placement = await self.hosting.placement_for(await self._agent_of(record, file), deps)
+            need = replace(need, placement=placement, tool_queue=None)
+        start = await starts.continuation(await self._client(), record, need.placement, message)
+        return await self._begin(record.id, replace(start, loosen=loosen), need, on_event, title=record.task)
+
+    async def _begin(self, run_id: str, start: Start, need: Need, on_event: OnEvent | None, *, title: str = "") -> bool:
+        """Start an execution and see it through. Returns False if another execution has come first."""
+        after = start.origin.execution if start.origin and not start.origin.step else None
+        title = title or (start.call.name if start.call else "")
+        async with serving(self.hosting, need) as service:
+            starting = asyncio.ensure_future(
+                start_execution(await self._client(), run_id, start, after=after, title=title)
+            )
+
+            async def attend() -> bool:
+                if execution_id := await starting:
+                    await self._attend(run_id, Position(execution_id), on_event)
+                return bool(execution_id)
+
+            return await self._see_through(service, run_id, attend(), started=starting)
+
+    async def _pick_up(self, record: RunRecord, *, file: Path | None, deps: object, on_event: OnEvent | None) -> None:
+        """See an open run through, from where it is."""
+        async with serving(self.hosting, self._need_of(record, file, deps, models=not record.start.call)) as service:
+            await self._see_through(service, record.id, self._attend(record.id, Position.end_of(record), on_event))
+
+    async def _attend(self, run_id: str, position: Position, on_event: OnEvent | None) -> None:
+        if on_event:
+            await follow(await self._client(), run_id, position, on_event, announce=True)
+        else:
+            await self.until_ended(run_id)
+
+    async def _see_through(
+        self, service: Service, run_id: str, attending: Coroutine[Any, Any, T], started: Awaitable[object] | None = None
+    ) -> T:
+        """Wait for a run to end. A caller that is cancelled takes the run along, and a worker that fails does not."""
+        task = asyncio.create_task(attending)
+        try:
+            return await service.wait_for(asyncio.shield(task))
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                async with asyncio.timeout(_WIND_UP_S):
+                    # `agent.worker()` cancels its block when its worker fails.
+                    if not self.hosting.has_failed and (started is None or await started):
+                        handle = (await self._client()).get_workflow_handle(run_id)
+                        await handle.cancel(reason="its caller was cancelled")
+                        await service.wait_for(task)
+            raise
+        finally:
+            task.cancel()
+
+    async def _end_unreadable(self, run_id: str) -> None:
+        """End a run whose key this machine lacks. If no worker has the key either, only termination ends it."""
+        connection = await self.hosting.connect()
+        handle = connection.client.get_workflow_handle(run_id)
+        found = await handle.describe()
+        if found.workflow_type not in (RUN_WORKFLOW, DEAD_LETTER_WORKFLOW):
+            raise UnreadableError(run_id)
+        with suppress_if_closed():
+            await handle.cancel(reason=f"cancelled by {whoami()}")
+            if await connection.has_worker(found.task_queue):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.until_ended(run_id), _UNREADABLE_WIND_UP_S)
+            await handle.terminate(reason=f"cancelled by {whoami()}, who lacks its key")
+
+
+def whoami() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"
+
+
+@contextmanager
+def suppress_if_closed() -> Generator[None]:
+    """Leave the block if the workflow that it addresses is not there, or has closed."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+def _need(run_id: str, start: Start, agent: Definition, deps: object) -> Need:
+    """What a run that this process starts needs of a worker."""
+
+    async def definition() -> Definition:
+        return agent
+
+    called = start.call and agent.tools.get(start.call.name)
+    models = not start.call or bool(called and called.spec.kind == "agent")
+    return Need(run_id=run_id, placement=start.placement, definition=definition, deps=deps, models=models)

@@ -1,0 +1,154 @@
+"""The input of an execution: of a new run, of the continuation of one that stopped, or of a fork."""
+
+import json
+import re
+from dataclasses import replace
+from time import time_ns
+from uuid import uuid4
+
+from pydantic_core import to_json
+from temporalio.client import Client
+
+from ..core import wire
+from ..core.errors import TimewardError
+from ..core.placement import Placement
+from ..core.protocol import MAX_TEXT_BYTES, Origin, Settlement, Start, first_start
+from ..core.state import State
+from ..core.terminal import encodable
+from ..core.typed import storable
+from ..history.read import NotFoundError, read_run
+from ..history.record import RunRecord
+
+_CONTEXT_BYTES = 100_000
+_TEXT_AS_JSON_BYTES = 1_500_000
+_SETTLEMENT_BYTES = 250_000
+_ID_CHARS = 200
+
+
+def checked_text(text: str, what: str) -> str:
+    """A task or a message in a form that history can hold. Raises `TimewardError` if there is none."""
+    text = encodable(text)
+    if not text.strip():
+        raise TimewardError(f"the {what} is empty; say what the agent should do")
+    if len(text.encode()) > MAX_TEXT_BYTES or len(to_json(text)) > _TEXT_AS_JSON_BYTES:
+        raise TimewardError(f"the {what} is over the limit of 1 MB; put the material in a file that a tool can read")
+    return text
+
+
+def checked_id(run_id: str | None, agent: str) -> str:
+    """The given ID if it is a valid one, or else a new one."""
+    if run_id is None:
+        return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', agent).strip('-') or 'run'}-{uuid4().hex[:8]}"
+    if not run_id.strip() or len(run_id) > _ID_CHARS or not run_id.isprintable():
+        raise TimewardError(f"a run's ID must be 1 to {_ID_CHARS} printable characters")
+    return run_id
+
+
+def new_start(agent: str, placement: Placement, *, task: str | None = None, context: object = None) -> Start:
+    try:
+        spelled = to_json(context)
+        context = storable(json.loads(spelled))
+    except ValueError as error:
+        remedy = "pass live objects as deps"
+        raise TimewardError(f"context is stored with the run, so it must be JSON ({error}); {remedy}") from None
+    if len(spelled) > _CONTEXT_BYTES:
+        raise TimewardError("context is over the limit of 100 KB; pass an ID that tools can look up")
+    task = "" if task is None else checked_text(task, "task")
+    return first_start(
+        (agent,), placement, nonce=uuid4().hex, now_ms=time_ns() // 1_000_000, task=task, context=context
+    )
+
+
+def check_same_run(record: RunRecord, start: Start) -> None:
+    """Refuse an ID that is taken, unless by the very run that `start` asks for."""
+    last = record.start
+    if (last.agent, record.task, last.context, last.call) != (start.agent, start.task, start.context, start.call):
+        raise TimewardError(
+            f'the ID "{record.id}" belongs to a run with another task, agent or context; choose another'
+        )
+
+
+async def continuation(client: Client, record: RunRecord, placement: Placement, message: str | None) -> Start:
+    """The same conversation with fresh limits, and how each of its dead letters was settled."""
+    last = record.start
+    if last.call:
+        raise TimewardError(f"{record.id} ran one tool with no model, so there is nothing to continue")
+    # A run that never got as far as its first activity has recorded nothing, not even its task.
+    unrecorded_task = "" if record.last.activities else last.task
+    task = "\n\n".join(filter(None, (unrecorded_task, message)))
+    messages = record.conversation.messages
+    if not task and messages and messages[-1]["role"] == "assistant":
+        task = "Go on."
+    return replace(
+        new_start(last.agent[0], placement, context=last.context),
+        agent=last.agent,
+        task=task,
+        origin=Origin(record.id, record.last.id),
+        state=record.state,
+        settlements=await _settlements(client, record),
+    )
+
+
+def fork_start(record: RunRecord, step: int, agent: str, placement: Placement) -> Start:
+    """A new run with the state that a step of this one found."""
+    check_forkable(record, step)
+    start = new_start(agent, placement, context=record.start.context)
+    before = RunRecord(record.executions, before_step=step)
+    state = State(
+        start.state.trace,
+        step=step - 1,
+        usage=before.state.usage,
+        standings=before.state.standings,
+        in_doubt=before.state.in_doubt,
+        saw_mask=before.state.saw_mask,
+        context_tokens=before.conversation.tokens,
+        context_bytes=before.state.context_bytes,
+    )
+    path = record.agent if record.agent[0] == agent else start.agent
+    return replace(start, agent=path, origin=Origin(record.id, record.last.id, step), state=state)
+
+
+def check_forkable(record: RunRecord, step: int) -> None:
+    first = record.executions[0].start or record.start
+    earliest = first.state.step + 1
+    latest = record.state.step
+    if record.start.call or not earliest <= step <= latest:
+        steps = "no steps of a model" if record.start.call or latest < earliest else f"steps {earliest} to {latest}"
+        raise TimewardError(f"{record.id} has {steps}, so it cannot be forked at {step}")
+
+
+def writes_from(record: RunRecord, step: int) -> list[str]:
+    """The calls from a step on that may have changed the world. A fork undoes none, and may repeat them."""
+    writes: list[str] = []
+    for receipt in record.receipts:
+        ran = receipt.exit_code is not None or receipt.failure in (None, "tool_error", "lock_wait")
+        if receipt.step >= step and receipt.effect != "read" and (ran or receipt.outcome_unknown):
+            result = "outcome unknown" if receipt.outcome_unknown else receipt.failure or receipt.result
+            writes.append(f"{receipt.tool} in step {receipt.step} ({result})")
+    for write in record.writes:
+        if write.step >= step and not write.receipt:
+            writes.append(f"{write.began.tool} in step {write.step} (outcome unknown)")
+    return list(dict.fromkeys(writes))
+
+
+async def _settlements(client: Client, record: RunRecord) -> tuple[Settlement, ...]:
+    """Of the run's dead letters that have closed. Those that do not fit one payload wait for the next time."""
+    found: list[Settlement] = []
+    size = 0
+    for dead_letter, escalated in record.state.dead_letters.items():
+        try:
+            its = await read_run(client, dead_letter)
+        except NotFoundError:
+            found.append(Settlement(dead_letter=dead_letter, tool="", redriven=False))
+            continue
+        if its.running and escalated:
+            remedy = f"first run `timeward dlq redrive {dead_letter}`, or `dlq discard`"
+            raise TimewardError(f"{record.id} waits for an operator; {remedy}")
+        if its.running:
+            continue
+        closed_from_outside = Settlement(dead_letter=dead_letter, tool=its.failed_call.call.name, redriven=False)
+        settlement = its.last.settlement or closed_from_outside
+        size += len(wire.dump(settlement))
+        if escalated or size <= _SETTLEMENT_BYTES or not found:
+            found.append(settlement)
+    return tuple(found)

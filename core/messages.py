@@ -1,0 +1,109 @@
+"""Messages in Anthropic's shape, kept in a form that the API accepts."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from typing_extensions import TypedDict
+
+from .outcome import Call, Json
+
+THINKING = ("thinking", "redacted_thinking")
+IMAGE_TOKENS = 1600
+CHARS_PER_TOKEN = 4
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_NAME_CHARS = 128
+
+
+class Message(TypedDict):
+    """One turn of the user's or the model's."""
+
+    role: str
+    content: list[Json]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def result_block(call: str, text: str, is_error: bool, images: Sequence[Json] = ()) -> Json:
+    text = text if text.strip() else "(no output)"
+    content = [text_block(text), *images] if images and not is_error else text
+    return {"type": "tool_result", "tool_use_id": call, "content": content, "is_error": is_error}
+
+
+def result_parts(block: Json) -> list[Json]:
+    content = block["content"]
+    return [text_block(content)] if isinstance(content, str) else content
+
+
+def result_text(block: Json) -> str:
+    return "\n".join(part.get("text", "[image]") for part in result_parts(block))
+
+
+def append(messages: list[Message], role: str, blocks: Sequence[Json]) -> None:
+    """Add blocks so that roles alternate, and results stand before any text.
+
+    A message is replaced, never changed, so that caches can go by identity.
+    """
+    if not blocks:
+        return
+    earlier = messages.pop()["content"] if messages and messages[-1]["role"] == role else []
+    content = [*earlier, *blocks]
+    if earlier and earlier[-1]["type"] != "tool_result" and blocks[0]["type"] == "tool_result":
+        content.sort(key=lambda block: block["type"] != "tool_result")
+    messages.append({"role": role, "content": content})
+
+
+def blocks_of(messages: Sequence[Message], kind: str) -> Iterator[Json]:
+    return (block for message in messages for block in message["content"] if block["type"] == kind)
+
+
+def last_calls(messages: Sequence[Message]) -> list[Call]:
+    """The calls of the model's last reply, if nothing but their results has followed it."""
+    return [Call(block["id"], block["name"], block["input"]) for block in blocks_of(messages[-2:], "tool_use")]
+
+
+def open_calls(messages: Sequence[Message]) -> list[Call]:
+    """The calls that have no result yet."""
+    answered = {block["tool_use_id"] for block in blocks_of(messages[-1:], "tool_result")}
+    return [call for call in last_calls(messages) if call.id not in answered]
+
+
+def without_thinking(messages: Sequence[Message]) -> list[Message]:
+    """The messages without thinking blocks, which are signed against all that came before them."""
+    stripped: list[Message] = []
+    for message in messages:
+        append(stripped, message["role"], [block for block in message["content"] if block["type"] not in THINKING])
+    return stripped
+
+
+def acceptable(content: Sequence[Json], used_ids: Collection[str], step: int) -> list[Json]:
+    """A reply without what the API rejects when it is sent back: blank text, bad call IDs, thinking at the end."""
+    kept: list[Json] = []
+    ids: set[str] = set()
+    for index, block in enumerate(content):
+        if block["type"] == "text" and not block["text"].strip():
+            continue
+        if block["type"] == "tool_use":
+            call = str(block.get("id") or "")
+            if not _CALL_ID.fullmatch(call) or call in ids or call in used_ids:
+                call = f"call_step{step}_{index}"
+            ids.add(call)
+            block = {**block, "id": call, "name": str(block.get("name") or "unnamed")[:_NAME_CHARS]}
+        kept.append(block)
+    while kept and kept[-1]["type"] in THINKING:
+        kept.pop()
+    return kept
+
+
+def tokens(blocks: Sequence[Json]) -> int:
+    """A rough count, for deciding when and what to compact."""
+    total = 0
+    for block in blocks:
+        if block["type"] == "tool_result":
+            total += tokens(result_parts(block))
+        elif block["type"] == "image":
+            total += max(IMAGE_TOKENS, len(block["source"]["data"]) // 400)
+        else:
+            total += len(block.get("text") or block.get("thinking") or str(block.get("input", ""))) // CHARS_PER_TOKEN
+    return total

@@ -1,0 +1,62 @@
+"""Which environment variables commands do not inherit, and which of their values are masked.
+
+Withholding a variable is cheap, so that guess is wide. Masking changes what the model reads, so that guess is narrow.
+"""
+
+import re
+from urllib.parse import unquote
+
+_SECRET_ANYWHERE = re.compile("KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
+_SECRET_PARTS = {"PWD", "PW", "PASS", "PAT", "AUTH", "COOKIE", "JWT"}
+_NOT_SECRET = re.compile(r"PWD|SSH_AUTH_SOCK|GIT_CONFIG_KEY_\d+")
+_OWN_CREDENTIAL = re.compile(
+    r"(?:ANTHROPIC|OPENAI|TEMPORAL|OTEL|TIMEWARD)_\w*(?:KEY|TOKEN|SECRET|AUTH|HEADERS|GRPC_META|CLIENT_CERT)\w*",
+    re.IGNORECASE,
+)
+_DESCRIPTIVE_ENDINGS = {"NAME", "PATH", "FILE", "DIR", "URL", "URI", "ENDPOINT", "HOST", "PREFIX", "TYPE", "ALGORITHM"}
+_PASSWORD_IN_VALUE = re.compile(
+    r"://[^\s/:@]{0,128}:(?P<in_url>[^\s/]{1,256})@|\b(?:password|pwd)=(?P<in_dsn>[^\s;&]{1,256})", re.IGNORECASE
+)
+_WORDS = re.compile(r"[A-Z]?[a-z]+(?:[-_. ][A-Z]?[a-z]+)*|[A-Z]+(?:[-_. ][A-Z]+)*|[\d.:]+")
+_SHORTEST_SECRET = 8
+_LONGEST_WORDS = 15
+
+
+def is_own_credential(name: str) -> bool:
+    """Whether timeward itself logs in with this variable, to a model, Temporal or a telemetry collector."""
+    return bool(_OWN_CREDENTIAL.fullmatch(name))
+
+
+def is_withheld(name: str, value: str) -> bool:
+    """Whether a command gets this variable only if its tool declares it."""
+    return _has_secret_name(name) or bool(_PASSWORD_IN_VALUE.search(value))
+
+
+def guessed_secrets(name: str, value: str) -> set[str]:
+    """The parts of a variable that are masked although no tool declares it."""
+    candidates = {match["in_url"] or match["in_dsn"] for match in _PASSWORD_IN_VALUE.finditer(value)}
+    candidates |= {unquote(password) for password in candidates}
+    if is_own_credential(name) or "AUTHORIZATION" in name.upper():
+        # A header such as `Authorization=Bearer abc123` holds its token among other words.
+        pieces = re.split(r"%20|[\s,;:=]", value)
+        candidates |= {piece for piece in pieces if any(map(str.isdigit, piece))}
+    if _has_secret_name(name) and _parts(name)[-1] not in _DESCRIPTIVE_ENDINGS:
+        candidates.add(value)
+    return {candidate for candidate in candidates if not _is_ordinary(candidate)}
+
+
+def _has_secret_name(name: str) -> bool:
+    if _NOT_SECRET.fullmatch(name):
+        return False
+    return bool(_SECRET_ANYWHERE.search(name) or _SECRET_PARTS.intersection(_parts(name)) or is_own_credential(name))
+
+
+def _parts(name: str) -> list[str]:
+    return name.upper().split("_")
+
+
+def _is_ordinary(value: str) -> bool:
+    """Whether a value could well stand in text that has nothing to do with the secret, as `postgres` does."""
+    if len(value) < _SHORTEST_SECRET:
+        return True
+    return len(value) <= _LONGEST_WORDS and bool(_WORDS.fullmatch(value))

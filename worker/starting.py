@@ -1,0 +1,46 @@
+"""Starting an execution of a run."""
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from ..core import wire
+from ..core.errors import TimewardError
+from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW, FailedCall, Memo, Start
+from ..core.terminal import one_line
+from ..workflows.clock import TASK_TIMEOUT
+from ..workflows.display import TASK_CHARS
+from ..workflows.payloads import MEMO, pack
+
+START_BYTES = 1_900_000
+
+
+async def start_execution(
+    client: Client, run_id: str, start: Start | FailedCall, *, after: str | None = None, title: str = ""
+) -> str | None:
+    """Start an execution, as the first under this ID or as the one after another, and return its ID.
+
+    Returns None if another execution has come first.
+    """
+    if len(wire.dump(start)) > START_BYTES:
+        raise TimewardError("the run's input is over the limit of 1 MB; shorten it")
+    if after and (await client.get_workflow_handle(run_id).describe()).run_id != after:
+        return None
+    memo = None
+    if isinstance(start, Start):
+        summary = Memo(agent="/".join(start.agent), task=one_line(title or start.task, TASK_CHARS))
+        memo = {MEMO: pack(summary)}
+    try:
+        handle = await client.start_workflow(
+            RUN_WORKFLOW if isinstance(start, Start) else DEAD_LETTER_WORKFLOW,
+            pack(start),
+            id=run_id,
+            task_queue=start.placement.queue,
+            task_timeout=TASK_TIMEOUT,
+            request_eager_start=True,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE if after else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo=memo,
+        )
+    except WorkflowAlreadyStartedError:
+        return None
+    return handle.result_run_id

@@ -1,0 +1,134 @@
+"""A run as its workflow holds it: its state, its journal, and the agent that it has."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+
+from ..core.journal import Approval, Ended, Entry, Notice, Retooled, Said, StopReason, Unreachable
+from ..core.manifest import Manifest
+from ..core.placement import Placement
+from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Reopen, Span
+from ..core.state import State
+from .clock import cancel_requested, sleep_unless
+from .display import Display
+from .journal import UNTIL_DONE, ActivityOptions, Journal
+from .mailbox import Mailbox
+
+PICKUP_MS = 15_000
+"""How long a run waits on a queue that a deploy may have left without workers, before it looks for others."""
+_LOAD_AGENT = ActivityOptions(
+    name=OPEN_ACTIVITY, summary="load the agent", timeout_ms=600_000, heartbeat_ms=5000, retry=UNTIL_DONE
+)
+
+
+class OpenError(Exception):
+    """No worker could load the agent for this run."""
+
+
+class Run:
+    """One execution of a run, or of a dead letter. Every change to it is a journal entry that goes through `note`."""
+
+    opening: Opening
+
+    def __init__(
+        self,
+        *,
+        agent: tuple[str, ...],
+        state: State,
+        span: Span,
+        placement: Placement,
+        context: Any,
+        caller: Caller | None = None,
+    ) -> None:
+        self.id = workflow.info().workflow_id
+        self.agent = agent
+        self.state = state
+        self.placement = placement
+        self.context = context
+        self.caller = caller
+        self.mailbox = Mailbox()
+        self.journal = Journal(agent, state.trace, span, self.mailbox.pages)
+        self.display = Display("/".join(agent))
+        self.writing = asyncio.Lock()
+        """Held by the one tool that may write at a time."""
+        self.asked_before: list[Approval] = []
+        """Approvals that an earlier execution asked for, and whose answers still count."""
+        self._reopening = asyncio.Lock()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.opening.manifest
+
+    def note(self, entry: Entry) -> None:
+        """Add an entry to the journal, and apply it to the state."""
+        self.journal.add(entry)
+        self.state = self.state.apply(entry)
+
+    def note_ending(self, ended: Ended) -> None:
+        output = "" if ended.source else ended.output
+        self.note(replace(ended, output=output, steps=self.state.step, confidence=self.state.confidence))
+
+    def waiting_for(self, what: str) -> None:
+        self.display.waiting_for(what, self.state)
+
+    def interruption(self) -> StopReason | None:
+        """Why the run must not ask the model again, if there is a reason."""
+        if cancel_requested():
+            return "cancelled"
+        if self.state.escalated:
+            return "escalated"
+        if self.state.task_left_ms <= 0:
+            return "task_timeout"
+        return "spend_limit" if self.state.allowance.used_up else None
+
+    async def pause(self, ms: int, why: str, stop: Callable[[], bool]) -> None:
+        """Wait on a timer, with all that has happened so far in history."""
+        await self.journal.flush()
+        self.waiting_for(why)
+        await sleep_unless(stop, ms, why)
+
+    async def open(self, work: Open) -> None:
+        """Have a worker load the agent, and the conversation so far."""
+        sent = await self.journal.send(work, _LOAD_AGENT)
+        if not sent.response or not sent.response.opening:
+            raise OpenError(getattr(sent.error, "message", None) or str(sent.error))
+        self._take_up(sent.response.opening, sent.number)
+
+    async def reopen(self, queue: str | None, work: Reopen, *, instead_of: Opening, stop: Callable[[], bool]) -> None:
+        """Take up the tools of a worker on this queue. Nothing changes if no worker there gives any."""
+        async with self._reopening:
+            # Calls that run side by side meet the same deploy.
+            if self.opening is instead_of:
+                await self._reopen(queue, work, stop)
+
+    async def loosen_if_told(self) -> None:
+        """Take up the terms of a file that an operator has named."""
+        if not self.mailbox.loosen:
+            return
+        async with self._reopening:
+            if loosen := self.mailbox.loosen:
+                self.mailbox.loosen = None
+                await self._reopen(loosen.queue, Reopen(loosen=loosen.revision), cancel_requested)
+
+    async def _reopen(self, queue: str | None, work: Reopen, stop: Callable[[], bool]) -> None:
+        options = replace(_LOAD_AGENT, summary="look for new tools", queue=queue, pickup_ms=PICKUP_MS)
+        sent = await self.journal.send(work, options, stop)
+        if sent.response and (opening := sent.response.opening):
+            self.note(Retooled(sent.number, new_prefix=opening.manifest.prefix != self.manifest.prefix))
+            self._take_up(opening, sent.number)
+
+    def _take_up(self, opening: Opening, number: int) -> None:
+        self.opening = opening
+        self.journal.opening = number
+        for server, problem in opening.problems.items():
+            self.note(Unreachable(server))
+            self.note(Notice(f"{server}: {problem}"))
+            self.note(Said(f"The tools of {server} are not available: {problem}"))
+        if opening.changes:
+            self.note(Notice(f"the model is told: {opening.changes}"))
+            self.note(Said(opening.changes))
+        if opening.notice:
+            self.note(Notice(opening.notice))
