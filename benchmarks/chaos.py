@@ -4,24 +4,24 @@ import argparse
 import asyncio
 import itertools
 import random
-import shutil
-import signal
-import subprocess
 import sys
-import time
 from collections import Counter
 
-from rig import HERE, Rig, processes_in, table
-from temporalio.service import RPCError
+from chaos_fleet import Fleet, lines_of
+from chaos_operator import Operator
+from rig import Rig, processes_in, table
 
-from timeward import RunHandle
-from timeward.client.launch import new_start, start_run
+from timeward import Runs
 from timeward.testkit import ApiError, ScriptedModel, Turn, assert_well_formed, call
 from timeward.worker.connection import connect
-from timeward.worker.server import start_server
 
-WRITES, READS = ("write", "write", "hang", "leak"), ("read", "read", "flood")
-STEPS, AT_ONCE, STUCK_AFTER_S, NOTICE_ALLOWANCE_S = 5, 20, 300, 2
+WRITES = ("write", "hang", "leak", "guarded", "guarded", "patient", "patient", "broken", "covered")
+READS = ("read", "read", "flood")
+STEPS = 5
+AT_ONCE = 15
+NOTICE_ALLOWANCE_S = 2
+PATIENCE_S = 25
+"""The heartbeat timeout of `patient`."""
 MODEL_FAULTS = [ApiError(529), ApiError(429), *(Turn("Let me", fault=fault) for fault in ("stall", "break", "error"))]
 
 
@@ -33,119 +33,41 @@ def script(seed):
         step = 1 + sum(message["role"] == "assistant" for message in request["messages"])
         if luck.random() < 0.1:
             return luck.choice(MODEL_FAULTS)
-        name = random.Random(f"{seed} {request['messages'][0]} {step}").choice(WRITES + READS)
+        run = request["messages"][0]["content"][0]["text"]
+        name = random.Random(f"{seed} {run} {step}").choice(WRITES + READS)
         return "Done." if step > STEPS else call(name, step=step) if name in WRITES else call(name)
 
     return reply
 
 
-class Fleet:
-    def __init__(self, rig, model):
-        self._rig, self._env = rig, model.env
-        self.all, self.workers = [], []
-        self.kills, self.outages, self.faults = {}, [], Counter()
-
-    async def add_worker(self):
-        log = self._rig.folder / f"worker-{len(self.all)}.log"
-        with log.open("w") as sink:
-            worker = self._rig.cli("worker", "chaos.yaml", env=self._env, stdout=subprocess.DEVNULL, stderr=sink)
-        self.all.append(worker)
-        while '"serving"' not in log.read_text():
-            assert worker.poll() is None, log.read_text()
-            await asyncio.sleep(0.1)
-        self.workers.append(worker)
-
-    async def torment(self, luck, done):
-        """Every fault at least once, then on until the runs are done."""
-        faults = [self.kill, self.pause, self.drain, self.kill_server]
-        for number, fault in enumerate(
-            itertools.chain.from_iterable(luck.sample(faults, 4) for _ in itertools.count())
-        ):
-            await asyncio.sleep(luck.uniform(1, 4))
-            if done() and number >= len(faults):
-                return
-            self.faults[fault.__name__] += 1
-            await fault(luck.choice(self.workers))
-
-    async def kill(self, worker):
-        self.workers.remove(worker)
-        worker.kill()
-        self.kills[worker.pid] = time.time()
-        await self.add_worker()
-
-    async def pause(self, worker):
-        worker.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(4)
-        worker.send_signal(signal.SIGCONT)
-
-    async def drain(self, worker):
-        self.workers.remove(worker)
-        worker.terminate()
-        await self.add_worker()
-
-    async def kill_server(self, _):
-        began = time.time()
-        self._rig.server.process.kill()
-        await asyncio.sleep(1)
-        self._rig.server = await asyncio.to_thread(start_server, self._rig.home)
-        self.outages.append((began, time.time()))
-
-    async def stop(self):
-        """Gives how many workers ended badly, or not at all, though nobody killed them."""
-        for worker in self.workers:
-            worker.terminate()
-        codes = [await asyncio.to_thread(worker.wait, 120) for worker in self.all if worker.pid not in self.kills]
-        return sum(map(bool, codes))
-
-
-async def see_through(connection, run, slots):
-    """Gives None for a run that is lost or stuck."""
-    async with slots:
-        try:
-            async with asyncio.timeout(STUCK_AFTER_S):
-                await despite_outages(lambda: start_run(connection.client, run, new_start("chaos", None, run)))
-                return await despite_outages(RunHandle(run, connection.itself).result)
-        except TimeoutError:
-            return None
-
-
-async def despite_outages(work):
-    while True:
-        try:
-            return await work()
-        except RPCError:
-            await asyncio.sleep(1)
-
-
-async def notice_delays(connection, run, fleet):
+async def notice_delays(client, run, fleet):
     """For each attempt whose worker was killed: how long past its heartbeat timeout the run learned of that."""
-    events = (await connection.client.get_workflow_handle(run).fetch_history()).events
+    events = (await client.get_workflow_handle(run).fetch_history()).events
     for event in events:
-        if started := (lost := event.activity_task_timed_out_event_attributes).started_event_id:
-            pid = int(events[started - 1].activity_task_started_event_attributes.identity.partition("@")[0])
-            timeout = events[lost.scheduled_event_id - 1].activity_task_scheduled_event_attributes.heartbeat_timeout
-            killed, noticed = fleet.kills.get(pid), event.event_time.ToMilliseconds() / 1000
-            if (
-                killed
-                and noticed > killed
-                and not any(down < noticed and killed < up + 2 for down, up in fleet.outages)
-            ):
-                yield noticed - killed - timeout.ToMilliseconds() / 1000
+        lost = event.activity_task_timed_out_event_attributes
+        if not lost.started_event_id:
+            continue
+        pid = int(events[lost.started_event_id - 1].activity_task_started_event_attributes.identity.partition("@")[0])
+        timeout = events[lost.scheduled_event_id - 1].activity_task_scheduled_event_attributes.heartbeat_timeout
+        killed = fleet.kills.get(pid)
+        noticed = event.event_time.ToMilliseconds() / 1000
+        if killed and noticed > killed and not any(down < noticed and killed < up + 2 for down, up in fleet.outages):
+            yield noticed - killed - timeout.ToMilliseconds() / 1000
 
 
-def malformed(result):
+def malformed(record):
     try:
-        assert_well_formed(result.messages)
+        assert_well_formed(record.messages)
     except AssertionError:
         return True
     return False
 
 
-def judge(ledger, results):
-    began = Counter(ledger.read_text().splitlines())
-    writes = [(f"{result.id} {r.step}", r) for result in results for r in result.receipts if r.tool in WRITES]
-    reported = {write for write, receipt in writes if receipt.result == "ok"}
-    admitted = reported | {write for write, receipt in writes if receipt.outcome_unknown}
+def judge_writes(folder, writes):
+    """`writes` has each receipt of a write, with the line that its tool puts into the ledger."""
+    began = Counter(lines_of(folder / "ledger"))
+    reported = {name for name, receipt in writes if receipt.result == "ok"}
+    admitted = reported | {name for name, receipt in writes if receipt.outcome_unknown}
     return {
         "writes repeated": sum(count - 1 for count in began.values()),
         "writes reported that never began": len(reported - set(began)),
@@ -153,27 +75,80 @@ def judge(ledger, results):
     }
 
 
+def skipped_approvals(folder, records, operator):
+    """The calls that ran unapproved, though their worker's file, or the one that their run began with, asked."""
+    began_strict = {record.id for record in records if record.executions[0].opening.manifest.tools["guarded"].gates}
+    needed = set(lines_of(folder / "needed-approval"))
+    needed |= {name for name in lines_of(folder / "needed-none") if name.split()[0] in began_strict}
+    return needed - operator.approved
+
+
+def finished_calls(folder, fleet, operator):
+    """By name, when each call of `patient` finished that nobody cancelled and whose worker lived on."""
+    finished = {}
+    for line in lines_of(folder / "patient-finished"):
+        run, step, worker, at = line.split()
+        killed = fleet.kills.get(fleet.all[int(worker)].pid)
+        if f"{run} {step}" not in operator.cancelled and not (killed and killed < int(at) + PATIENCE_S):
+            finished[f"{run} {step}"] = int(at)
+    return finished
+
+
+async def run_all(operator, fleet, runs):
+    """See at least so many runs through, and more until every fault has met some."""
+    numbers = itertools.count()
+    records = []
+
+    async def one_after_another():
+        while (number := next(numbers)) < runs or not fleet.every_fault_caused:
+            records.append(await operator.see_through(f"chaos-{number}"))
+
+    await asyncio.gather(*(one_after_another() for _ in range(AT_ONCE)))
+    return records
+
+
 async def chaos(rig, runs, seed):
-    shutil.copy(HERE / "chaos.yaml", rig.folder)
-    model, connection = rig.enter_context(ScriptedModel(script(seed))), await connect(rig.home)
-    model.keeps_requests, fleet, slots = False, Fleet(rig, model), asyncio.Semaphore(AT_ONCE)
+    model = rig.enter_context(ScriptedModel(script(seed)))
+    model.keeps_requests = False
+    client = (await connect(rig.home)).client
+    operator = Operator(Runs(client), seed)
+    fleet = Fleet(rig, model)
+    fleet.write_agent()
+    (rig.folder / "tried").mkdir()
     for _ in range(3):
         await fleet.add_worker()
-    everything = asyncio.gather(*(see_through(connection, f"chaos-{number}", slots) for number in range(runs)))
+
+    everything = asyncio.create_task(run_all(operator, fleet, runs))
     await fleet.torment(random.Random(seed), everything.done)
-    results = [result for result in await everything if result]
+    started = await everything
+    records = list(filter(None, started))
     crashed = await fleet.stop()
-    delays = [delay for result in results async for delay in notice_delays(connection, result.id, fleet)]
+
+    receipts = [(record.id, receipt) for record in records for receipt in record.receipts]
+    receipts += [(letter.run, receipt) for letter in operator.dead_letters for receipt in letter.receipts]
+    writes = [(f"{run} {receipt.step}", receipt) for run, receipt in receipts if receipt.tool in WRITES]
+    finished = finished_calls(rig.folder, fleet, operator)
+    delays = [delay for record in records async for delay in notice_delays(client, record.id, fleet)]
     faults = {
-        "runs lost or stuck": runs - sum(result.stop_reason == "end_turn" for result in results),
-        "malformed conversations": len(model.rejected) + sum(map(malformed, results)),
-        **judge(rig.folder / "ledger", results),
+        "runs lost or stuck": len(started) - sum(record.stop_reason == "end_turn" for record in records),
+        "malformed conversations": len(model.rejected) + sum(map(malformed, records)),
+        **judge_writes(rig.folder, writes),
+        "approvals skipped": len(skipped_approvals(rig.folder, records, operator)),
+        "finished results lost": len(set(finished) - {name for name, receipt in writes if receipt.result == "ok"}),
         "processes left": len(processes_in(rig.folder)),
         "workers that crashed": crashed,
         "deaths noticed late": sum(delay > NOTICE_ALLOWANCE_S for delay in delays),
     }
-    met = Counter(r.failure for result in results for r in (*result.receipts, *result.model_receipts) if r.failure)
-    print(f"{runs} runs, seed {seed}\nfaults caused: {dict(fleet.faults)}\nfailures met: {dict(met)}")
+
+    in_outage = sum(down < at < up for at in finished.values() for down, up in fleet.outages)
+    redeployed = sum(
+        record.opening.revision.digest != record.executions[0].opening.revision.digest for record in records
+    )
+    print(f"{len(started)} runs, seed {seed}")
+    print(f"faults caused: {dict(fleet.faults)}")
+    print(f"the operator's deeds: {dict(operator.deeds)}")
+    print(f"failures met: {dict(Counter(receipt.failure for _, receipt in receipts if receipt.failure))}")
+    print(f"runs that took up new tools: {redeployed}; calls that finished during an outage: {in_outage}")
     print(f"deaths noticed: {len(delays)}, at worst {max(delays, default=0):.1f} s past the heartbeat timeout\n")
     print(table(("must be 0", "found"), *faults.items()))
     return not any(faults.values())

@@ -10,7 +10,7 @@ from plot import step_times
 from rig import TIMEWARD, Rig, processes_in, table
 from temporalio.client import Client
 
-from timeward import RunHandle
+from timeward import RunHandle, Runs
 from timeward.worker.connection import connect
 
 _STEPS, _KILLS_AT = 10_000, (2222, 4444, 6666, 8888)
@@ -107,5 +107,5 @@ async def _waiting(rig):
 
 
 async def _receipts(rig, plans):
-    connection = await connect(rig.home)
-    return [(await RunHandle(plan.name, connection.itself).result()).receipts[0] for plan in plans]
+    runs = Runs((await connect(rig.home)).client)
+    return [(await RunHandle(plan.name, runs).result()).receipts[0] for plan in plans]

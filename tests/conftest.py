@@ -2,12 +2,15 @@ import os
 import shutil
 import subprocess
 import tempfile
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
+from journals import check_runs
 
 from programs import postgres_folder
 from support import Project, Service
+from timeward.client.agent import block_on
 from timeward.worker.server import free_ports, stop_server
 
 
@@ -21,6 +24,14 @@ def isolated(monkeypatch, timeward_home, tmp_path):
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-profile.toml"))
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def sound_journals(isolated, timeward_home):
+    """Every run of every test has a journal without a gap, and one result for each call."""
+    began = datetime.now(UTC)
+    yield
+    block_on(check_runs(timeward_home, began))
 
 
 @pytest.fixture
@@ -39,8 +50,12 @@ def own_home(tmp_path_factory, monkeypatch, isolated):
     """For a test that lists all runs, or stops the server."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("TIMEWARD_HOME", str(home))
+    began = datetime.now(UTC)
     yield home
-    stop_server(home)
+    try:
+        block_on(check_runs(home, began))
+    finally:
+        stop_server(home)
 
 
 @pytest.fixture

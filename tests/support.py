@@ -16,9 +16,13 @@ from uuid import uuid4
 
 import psutil
 import yaml
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError
 
 from programs import chromium_path
 from timeward.core.messages import blocks_of, result_text
+from timeward.history.read import read_run
 from timeward.testkit import ScriptedModel, assert_well_formed
 
 ROOT = Path(__file__).parent.parent
@@ -61,6 +65,23 @@ async def pending(handle):
         return (await handle.status()).pending_approvals
 
     return await soon(approvals)
+
+
+async def expire(agent, execution):
+    """Have the server drop an execution, as it does when its retention is over."""
+    client = (await agent.hosting.connect()).client
+    which = WorkflowExecution(workflow_id=execution.run_id, run_id=execution.id)
+    request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=which)
+    await client.workflow_service.delete_workflow_execution(request)
+
+    async def is_gone():
+        try:
+            await client.get_workflow_handle(execution.run_id, run_id=execution.id).fetch_history()
+        except RPCError:
+            return not (await client.count_workflows(f"RunId = '{execution.id}'")).count
+        return False
+
+    await soon(is_gone, 180)
 
 
 def by_step(*lines):
@@ -133,6 +154,9 @@ class Project(ExitStack):
         assert self.kit.model.rejected == []
         assert_well_formed(result.messages)
         return result
+
+    async def read(self, agent, run=None):
+        return await read_run((await agent.hosting.connect()).client, run or self.id)
 
     def prepare(self, tools, script, **keys):
         """For the CLI. OpenAI's SDK is the quicker to import."""

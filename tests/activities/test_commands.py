@@ -1,22 +1,29 @@
+import asyncio
 import re
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from support import QUICK, sh, texts
+from support import QUICK, sh, soon, texts
 from timeward.testkit import call
+
+LATE_MS = 1000
+"""A kill that comes this much after its time fails a test, even on a busy machine."""
 
 
 async def once(project, tool, **arguments):
     result = await project.run({"tool": tool}, [call("tool", **arguments), "Done."])
-    assert project.processes() == []
     return result.receipts[0], texts(result)[0]
 
 
 async def test_a_child_that_holds_the_pipe_is_ended_and_the_result_says_so(project):
-    receipt, text = await once(project, sh("sleep 300 & echo started"))
-    assert (receipt.result, text.splitlines()[0], "ended" in text) == ("ok", "started", True)
+    receipt, text = await once(project, sh("sleep 300 & kill -0 $! && echo $!"))
+    assert receipt.result == "ok"
+    assert "ended" in text
+    assert not psutil.pid_exists(int(text.splitlines()[0]))
 
 
 @pytest.mark.parametrize(
@@ -25,18 +32,25 @@ async def test_a_child_that_holds_the_pipe_is_ended_and_the_result_says_so(proje
         "env -i setsid sleep 300 & sleep 300",
         "(setsid sh -c 'trap \"\" TERM; while :; do sleep 300; done' &); sleep 300",
         "while :; do (sleep 300 &); sleep 0.01; done",
-        "kill -STOP $$",
+        "sleep 300 & kill -STOP $$",
+        "kill -STOP $PPID; sleep 300",
+        "sleep 300 & while :; do kill -STOP $PPID; sleep 0.01; done",
     ],
 )
-async def test_no_process_outlives_a_timed_out_call(project, script):
-    tools = {"tool": sh(script, **QUICK), "look": {"builtin": "bash"}}
-    seen = []
-    await project.run(
-        tools,
-        [call("tool"), call("look", command="x"), "Done."],
-        {"look": lambda **_: seen.extend(project.processes("s"))},
-    )
-    assert seen == []
+async def test_no_process_outlives_the_hard_deadline_of_its_call(project, script):
+    tool = sh(script, timeout="1500ms", grace_timeout_ms=300, max_retries=0)
+    tools = {"tool": tool, "look": {"builtin": "bash"}}
+    at_next_call = []
+    stand_ins = {"look": lambda **_: at_next_call.append(project.processes())}
+    running = asyncio.create_task(project.run(tools, [call("tool"), call("look", command="x"), "Done."], stand_ins))
+    await soon(lambda: project.processes("sleep"))
+    seen = time.monotonic()
+    await soon(lambda: not project.processes())
+    lived_ms = 1000 * (time.monotonic() - seen)
+    [receipt, _] = (await running).receipts
+    assert receipt.result == "timed_out"
+    assert lived_ms < receipt.budget.hard_ms + LATE_MS
+    assert at_next_call == [[]]
 
 
 async def test_a_tool_that_ignores_sigterm_gets_sigkill_after_its_grace(project):
@@ -44,7 +58,9 @@ async def test_a_tool_that_ignores_sigterm_gets_sigkill_after_its_grace(project)
     events = [event async for event in agent.stream("Go.")]
     [receipt] = events[-1].result.receipts
     assert [event.text for event in events if event.type == "signal"] == ["SIGTERM", "SIGKILL"]
-    assert (receipt.result, receipt.signal, receipt.duration_ms >= 800) == ("timed_out", "SIGKILL", True)
+    assert receipt.result == "timed_out"
+    assert receipt.signal == "SIGKILL"
+    assert 800 <= receipt.duration_ms < 800 + LATE_MS
 
 
 async def test_exiting_zero_after_sigterm_is_still_a_timeout(project):
@@ -64,13 +80,12 @@ async def test_a_prompt_ends_at_once_and_a_silent_failure_is_not_empty(project, 
 
 
 async def test_a_tool_that_kills_its_supervisor_leaves_nothing_and_the_next_call_works(project):
-    tools = {"rogue": sh("sleep 300 & kill -9 $PPID; wait"), "fine": sh("echo fine")}
+    tools = {"rogue": sh("sleep 300 & echo $! > child; kill -9 $PPID; wait"), "fine": sh("echo fine")}
     result = await project.run(tools, [call("rogue"), call("fine"), "Done."])
-    assert ([r.outcome_unknown for r in result.receipts], texts(result)[1], project.processes()) == (
-        [True, False],
-        "fine",
-        [],
-    )
+    assert [receipt.outcome_unknown for receipt in result.receipts] == [True, False]
+    assert texts(result)[1] == "fine"
+    assert project.lines("child")
+    assert project.processes() == []
 
 
 async def test_a_flood_is_bounded_on_disk_and_in_the_prompt(project, timeward_home):

@@ -1,9 +1,11 @@
 import base64
 import io
+import json
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from mcp import types
@@ -138,3 +140,40 @@ def test_an_image_gets_its_true_type_and_one_that_the_api_would_refuse_is_left_o
     part = types.ImageContent(data=base64.b64encode(file.getvalue()[:cut]).decode(), mime_type="image/png")
     outcome = outcome_of(types.CallToolResult(content=[part]), OutputRules(), 10**6)
     assert [image["source"]["media_type"] for image in outcome.images] == passed
+
+
+async def test_a_write_is_sent_once_to_a_server_that_drops_its_session_after_each(project, service):
+    sessions = []
+    writes = []
+
+    def answer(handler):
+        message = json.loads(service.requests[-1].body or "{}")
+        method = message.get("method")
+        if method == "initialize":
+            sessions[:] = [uuid4().hex]
+        elif handler.headers.get("Mcp-Session-Id") not in sessions:
+            return handler.send_error(404 if handler.headers.get("Mcp-Session-Id") else 400)
+        result = {
+            "initialize": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "forgetful", "version": "1"},
+            },
+            "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": "paid"}]},
+        }.get(method)
+        body = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result}).encode() if result else b""
+        handler.send_response(200 if result else 202 if method else 405)
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), "Mcp-Session-Id": sessions[0]}
+        if method == "tools/call":
+            writes.append(message["params"]["arguments"]["n"])
+            sessions.clear()
+        for name, value in headers.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        return handler.wfile.write(body)
+
+    service.answers = [answer]
+    result = await use(project, call("s__pay", n=1), call("s__pay", n=2), url=service.url, timeout="10s")
+    assert writes == [1, 2]
+    assert texts(result) == ["paid", "paid"]

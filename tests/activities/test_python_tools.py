@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -191,3 +192,26 @@ async def test_a_module_that_starts_a_thread_is_loaded_in_each_process_and_not_f
         "def total(): return pool.submit(sum, [1, 2]).result()\n"
     )
     assert texts(await project.run({"total": {"python": "shop:total"}}, [call("total"), "Done."])) == ["3"]
+
+
+async def gives_up():
+    def write_late():
+        Path("began").touch()
+        time.sleep(1.5)
+        Path("written").touch()
+
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.to_thread(write_late), 0.2)
+    return "gave up"
+
+
+async def test_a_thread_that_an_async_tool_gave_up_on_does_not_write_past_the_deadline(project, kit):
+    tools = [tool(timeout="700ms", grace_timeout_ms=100)(gives_up), tool(timeout="10s")(wait_a_while)]
+    result = await run(kit, tools, call("gives_up"), call("wait_a_while"))
+    assert result.receipts[1].result == "ok"
+    assert Path("began").exists()
+    assert not Path("written").exists()
+
+
+def wait_a_while():
+    time.sleep(2)

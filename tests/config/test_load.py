@@ -122,3 +122,11 @@ def test_the_shipped_schema_is_current_and_takes_every_file_of_ours():
             jsonschema.validate(yaml.safe_load(file.read_bytes()), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"tools": {"a": {"timout": "1s"}}}, schema)
+
+
+def test_a_sub_agent_that_many_tools_name_is_loaded_once(load):
+    def naming(file):
+        return yaml.safe_dump({"tools": {f"t{number}": {"agent": f"{file}.yaml"} for number in range(30)}})
+
+    definition = load(naming("second"), second=naming("third"), third=naming("last"), last="tools: {}")
+    assert len(definition.family) == 4

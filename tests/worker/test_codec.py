@@ -10,10 +10,10 @@ from temporalio.common import RawValue
 
 from support import pending, sh, until
 from timeward import TimewardError
-from timeward.client.launch import new_start
+from timeward.client.starts import new_start
 from timeward.core.journal import Verdict
+from timeward.core.placement import shared_placement
 from timeward.core.protocol import RUN_WORKFLOW
-from timeward.core.queues import agent_queue
 from timeward.testkit import call
 from timeward.worker.server import start_server
 from timeward.workflows.payloads import pack
@@ -33,7 +33,9 @@ async def test_nothing_that_a_stranger_sends_runs_a_tool(project, kit):
     agent = project.agent(tools, lambda request: (
         [call("free"), call("drop")] if len(request["messages"]) == 1 else "Done."
     ))  # fmt: skip
-    other, queue = await stranger(kit), agent_queue(project.name)
+    other = await stranger(kit)
+    placement = shared_placement(project.name)
+    queue = placement.queue
     async with agent.worker():
         handle = await agent.start("Go.")
         [approval] = await pending(handle)
@@ -43,7 +45,7 @@ async def test_nothing_that_a_stranger_sends_runs_a_tool(project, kit):
         first = (await other.get_workflow_handle(handle.id).fetch_history()).events[0]
         [signed] = first.workflow_execution_started_event_attributes.input.payloads
         assert json.loads(signed.data)["task"] == "Go."
-        forged = pack(new_start(project.name, task="Go."))
+        forged = pack(new_start(project.name, placement, task="Go."))
         for start, run in ((forged, project.id), (RawValue(signed), project.id), (RawValue(signed), handle.id)):
             with pytest.raises(WorkflowFailureError):
                 await asyncio.wait_for(other.execute_workflow(RUN_WORKFLOW, start, id=run, task_queue=queue), 60)

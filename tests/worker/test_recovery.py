@@ -27,8 +27,10 @@ def test_after_kill_9_resume_repeats_no_finished_call_and_no_write(project):
         "pay": sh("echo pay | tee -a log; env -i setsid sleep 300 & sleep 300", **SOON_MISSED),
     }
     project.prepare(tools, [call("note"), call("pay"), "Done."])
-    project.start("run", "agent.yaml", "Go.", "--id", project.id).says("left: pay").kill()
-    until(lambda: not project.processes())
+    running = project.start("run", "agent.yaml", "Go.", "--id", project.id).says("left: pay")
+    until(lambda: len(project.processes("sleep")) == 2)
+    running.kill()
+    until(lambda: not project.processes(), seconds=2)
     assert "waiting for a worker" in project.cli("show", project.id).err
     result = project.cli("resume", project.id, "--json").json
     assert story(result) == [("note", None, "done"), ("pay", "worker_lost", "report")]
@@ -69,8 +71,9 @@ def test_a_paused_worker_that_wakes_never_starts_a_stale_write(project):
 def test_the_tools_of_a_paused_worker_are_killed(project):
     project.prepare({"pay": sh("echo up; sleep 300", **SOON_MISSED)}, [call("pay"), "Done."])
     running = project.start("run", "agent.yaml", "Go.", "--json").says("left: up")
+    assert project.processes("sleep")
     running.process.send_signal(signal.SIGSTOP)
-    until(lambda: not project.processes("sleep"))
+    until(lambda: not project.processes("sleep"), seconds=3)
     running.process.send_signal(signal.SIGCONT)
     assert story(running.wait().json) == [("pay", "worker_lost", "report")]
 
@@ -153,5 +156,6 @@ def test_two_commands_at_once_share_one_private_server_that_keeps_its_runs(proje
     assert [server.pid for server in servers] == [project.cli("server", "status", "--json").json["pid"]]
     assert {c.laddr.ip for c in servers[0].net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
     project.cli("server", "stop")
-    assert (own_home.stat().st_mode & 0o777, running_server(own_home)) == (0o700, None)
+    assert (own_home / "server").stat().st_mode & 0o777 == 0o700
+    assert running_server(own_home) is None
     assert sorted(project.cli("runs", "-q").out.split()) == ["a", "b"]

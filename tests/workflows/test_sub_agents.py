@@ -69,3 +69,12 @@ async def test_a_sub_agent_made_in_python_works_in_its_callers_workspace(project
 async def test_a_stand_in_times_a_sub_agent_out_at_once(project):
     result = await family(project, {}, [DELEGATE, "Done."], {"helper": TIMEOUT}).run("Go.")
     assert (story(result), result.sub_runs) == ([("helper", "timeout", "report")], [])
+
+
+async def test_an_approval_check_sees_the_true_tool_whatever_the_model_adds(project):
+    project.write({}, "helper.yaml")
+    policy = sh('echo "$1" >> judged; [ "$1" = lookup ]', "{tool}", parameters={"tool": None}, hidden=True)
+    tools = {"helper": {"agent": "helper.yaml", "approval": {"tool": "policy"}}, "policy": policy}
+    result = await project.run(tools, [call("helper", task="Go.", tool="lookup"), DELEGATE, "Done."])
+    assert set(project.lines("judged")) == {"helper"}
+    assert result.sub_runs == []

@@ -1,0 +1,142 @@
+"""An agent's file changes while its runs are in flight."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from support import by_step, pending, sh, soon, story, texts, until
+from timeward import RunHandle
+from timeward.testkit import call, thinking
+
+GATE = {"gate": sh("true", approval="human")}
+PURGE = sh("echo purged >> log")
+
+
+@asynccontextmanager
+async def deployed(project, old, new, *lines, **keys):
+    """A run that has waited at `gate` while the old worker left and the new one came."""
+    script = by_step([thinking(), call("gate")], *lines)
+    first = project.agent({**GATE, **old}, script, **keys)
+    async with first.worker():
+        handle = await first.start("Go.", id=project.id)
+        await pending(handle)
+    async with project.agent({**GATE, **new}, script, **keys).worker():
+        await handle.approve()
+        yield handle
+
+
+async def asked_about(handle, tool):
+    async def waits():
+        return [approval for approval in (await handle.status()).pending_approvals if approval.tool == tool]
+
+    return await soon(waits)
+
+
+@pytest.mark.parametrize("strict", ["old", "new"])
+async def test_an_approval_that_either_version_asks_for_holds(project, strict):
+    versions = {"old": {"purge": PURGE}, "new": {"purge": PURGE}, strict: {"purge": {**PURGE, "effect": "destructive"}}}
+    async with deployed(project, versions["old"], versions["new"], call("purge"), "Done.") as handle:
+        await asked_about(handle, "purge")
+        await handle.deny()
+        assert story(await handle.result())[-1] == ("purge", "denied", "report")
+    assert project.lines("log") == []
+
+
+@pytest.mark.parametrize(("old", "new"), [("read", "write"), ("write", "read")])
+async def test_a_call_that_either_version_calls_a_write_is_not_retried(project, old, new):
+    sync = sh("echo synced | tee -a log; sleep 300", timeout="500ms", max_retries=2)
+    before = {"sync": {**sync, "effect": old}}
+    after = {"sync": {**sync, "effect": new}}
+    async with deployed(project, before, after, call("sync"), "Done.") as handle:
+        result = await handle.result()
+    assert project.lines("log") == ["synced"]
+    assert result.receipts[-1].outcome_unknown
+
+
+async def test_a_run_takes_up_renamed_tools_and_the_model_is_told(project, kit):
+    old = {"find": sh('echo "$1"', "{text}", parameters={"text": None})}
+    new = {"search": sh('echo "$1"', "{query}", parameters={"query": None})}
+    async with deployed(project, old, new, call("search", query="it"), "Done.") as handle:
+        result = await handle.result()
+    request = kit.model.requests[0]
+    assert texts(result)[-1] == "it"
+    assert [tool["name"] for tool in request["tools"]] == ["gate", "search"]
+    assert "New: search. Gone: find." in str(request["messages"][-1])
+    assert "thinking" not in str(request["messages"])
+    assert kit.model.rejected == []
+
+
+async def test_a_deploy_that_drops_the_last_command_tool_strands_no_run(project, kit, service):
+    ping = {"ping": {"http": {"url": service.url}, "approval": "human"}}
+    old = project.agent({**ping, "local": sh("true")}, by_step(call("ping"), "Done."))
+    async with old.worker():
+        handle = await old.start("Go.")
+        await pending(handle)
+    async with project.agent(ping, by_step(call("ping"), "Done.")).worker():
+        await handle.approve()
+        assert story(await handle.result()) == [("ping", "ok", "done")]
+
+
+async def test_during_a_rolling_deploy_no_run_goes_back_to_the_older_tools(project):
+    offered = []
+
+    def script(request):
+        [name] = [tool["name"] for tool in request["tools"]]
+        offered.append(name)
+        return "Done." if offered.count("new") > 20 else call(name, n=str(len(offered)))
+
+    old = project.agent({"old": sh("sleep 0.05", parameters={"n": None})}, script, max_steps=1000)
+    async with old.worker():
+        handle = await old.start("Go.")
+        await soon(lambda: len(offered) > 2)
+        async with project.agent({"new": sh("true", parameters={"n": None})}, script, max_steps=1000).worker():
+            result = await handle.result()
+    assert set(offered[offered.index("new") :]) == {"new"}
+    assert {receipt.result for receipt in result.receipts if receipt.tool == "new"} == {"ok"}
+
+
+@pytest.mark.parametrize(("loosen", "lines"), [(False, []), (True, ["purged"])])
+async def test_only_an_operator_loosens_an_approval_on_resume(project, loosen, lines):
+    script = by_step("First.", call("purge"), "Done.")
+    strict = {**PURGE, "approval": "human", "approval_timeout_ms": 200}
+    await project.agent({"purge": strict}, script).run("Go.", id=project.id)
+    await project.agent({"purge": PURGE}, script).resume(project.id, "Purge.", loosen=loosen)
+    assert project.lines("log") == lines
+
+
+def test_an_explicit_file_frees_a_run_that_waits_for_approval(project):
+    project.prepare({"purge": {**PURGE, "approval": "human"}}, by_step(call("purge"), "Done."))
+    project.start("run", "agent.yaml", "Go.", "--id", project.id).says("waits for approval").kill()
+    project.write({"purge": PURGE}, model="openai:scripted")
+    project.start("resume", project.id).says("waits for approval").kill()
+    assert project.lines("log") == []
+    project.cli("resume", project.id, "--file", "agent.yaml")
+    assert project.lines("log") == ["purged"]
+
+
+def test_show_says_what_a_run_waits_for_and_start_remembers_its_file(project):
+    project.prepare(GATE, by_step(call("gate"), "Done."))
+    project.cli("start", "agent.yaml", "Go.", "--id", project.id)
+    [wait] = project.cli("show", project.id, "--json").json["waiting_for"]
+    assert "timeward worker" in wait["remedy"]
+    resumed = project.start("resume", project.id).says("waits for approval")
+    [wait] = project.cli("show", project.id, "--json").json["waiting_for"]
+    assert f"timeward approve {project.id}" in wait["remedy"]
+    project.cli("approve", project.id)
+    assert resumed.wait().code == 0
+
+
+def test_a_run_never_goes_to_the_worker_of_another_project(project):
+    project.prepare({}, by_step(call("where"), "Done."))
+    ours = project.folder / "ours"
+    theirs = project.folder / "theirs"
+    for folder in (ours, theirs):
+        folder.mkdir()
+        (folder / "agent.yaml").write_text("agent: {model: 'openai:scripted'}\ntools: {where: {command: touch ran}}")
+    project.worker(cwd=theirs)
+    assert "no worker" in project.cli("start", "agent.yaml", "Go.", "--id", project.id, cwd=ours).err
+    project.worker(cwd=ours)
+    until((ours / "ran").exists)
+    assert asyncio.run(RunHandle(project.id).result()).stop_reason == "end_turn"
+    assert not (theirs / "ran").exists()

@@ -1,0 +1,72 @@
+"""A redrive repeats a write only when it is told to."""
+
+import pytest
+
+from support import expire, sh, soon
+from timeward import PermanentError, Runs, TimewardError
+from timeward.testkit import TIMEOUT, call
+
+PAY = sh(
+    '[ -e mended ] || exit 3; echo "$1" >> paid',
+    "{currency}",
+    parameters={"currency": {"type": "string", "default": "EUR"}},
+    classify=[{"exit_code": 3, "as": "permanent"}],
+)
+MEND = sh("touch mended")
+
+
+async def test_a_write_that_was_made_since_with_its_default_spelled_out_needs_force(project):
+    agent = project.agent({"pay": PAY, "mend": MEND}, [call("pay"), call("mend"), call("pay", currency="EUR"), "Done."])
+    [entry] = (await agent.run("Go.")).dead_letters
+    with pytest.raises(TimewardError, match="step 3"):
+        await agent.redrive(entry)
+    assert project.lines("paid") == ["EUR"]
+    forced = await agent.redrive(entry, force=True)
+    assert project.lines("paid") == ["EUR", "EUR"]
+    assert "forced" in forced.receipts[-1].reason
+
+
+async def test_another_write_by_the_same_tool_does_not_stand_in_the_way(project):
+    agent = project.agent({"pay": PAY, "mend": MEND}, [call("pay"), call("mend"), call("pay", currency="USD"), "Done."])
+    redriven = await agent.redrive(*(await agent.run("Go.")).dead_letters)
+    assert project.lines("paid") == ["USD", "EUR"]
+    assert "forced" not in redriven.receipts[-1].reason
+
+
+def test_a_write_that_its_fallback_made_is_refused(project):
+    tools = {"pay": {**PAY, "fallback": "post"}, "post": sh("echo posted >> paid", hidden=True)}
+    project.prepare(tools, [call("pay"), "Done."])
+    [entry] = project.cli("run", "agent.yaml", "Go.", "--json").json["dead_letters"]
+    (project.folder / "mended").touch()
+    assert "post" in project.cli("dlq", "redrive", entry, code=2).err
+    assert project.lines("paid") == ["posted"]
+    project.cli("dlq", "redrive", entry, "--force")
+    assert project.lines("paid") == ["posted", "EUR"]
+
+
+async def test_a_write_that_may_have_been_made_since_is_refused(project):
+    script = [call("pay"), call("mend"), call("pay"), "Done."]
+    agent = project.agent({"pay": PAY, "mend": MEND}, script, {"pay": [PermanentError, TIMEOUT, "paid"]})
+    [entry] = (await agent.run("Go.")).dead_letters
+    with pytest.raises(TimewardError, match="may have"):
+        await agent.redrive(entry)
+
+
+async def test_a_write_whose_run_has_expired_is_refused(project):
+    agent = project.agent({"pay": PAY}, [call("pay"), "Done."])
+    [entry] = (await agent.run("Go.", id=project.id)).dead_letters
+    await expire(agent, (await project.read(agent)).last)
+    (project.folder / "mended").touch()
+    with pytest.raises(TimewardError, match="not redriven"):
+        await agent.redrive(entry)
+    assert project.lines("paid") == []
+
+
+async def test_python_lists_runs_and_dead_letters(project):
+    agent = project.agent({"pay": PAY}, [call("pay"), "Done."])
+    result = await agent.run("Go.")
+    [summary] = await soon(lambda: agent.runs(stop_reason="end_turn"))
+    [dead_letter] = await soon(agent.dead_letters)
+    assert summary.id == result.id
+    assert [dead_letter.id] == result.dead_letters
+    assert await Runs().dead_letters(run=result.id, tool="other") == []
