@@ -74,7 +74,7 @@ def result_of(record: RunRecord) -> RunResult[Any]:
         id=record.id,
         stop_reason=record.stop_reason,
         output=_output(record),
-        steps=record.state.step,
+        steps=0 if record.last.failed_call else record.state.step,
         confidence=record.state.confidence,
         usage=record.state.usage,
         messages=list(record.messages),

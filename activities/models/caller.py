@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import replace
 
+from pydantic_core import to_json
+
 from ...config.definition import Definition
 from ...config.prices import cost_of, has_price, split_model
 from ...core.compaction import summary_request
@@ -18,11 +20,12 @@ from ..ladder import within_budget
 from ..running import RunningAttempt
 from ..tools.checks import SchemaCheck
 from ..tools.environment import ToolEnvironment
-from .provider import Draft, Encoded, Prompt, Provider, TooLongError
+from .provider import MOST_REPLY_BYTES, Draft, Encoded, Prompt, Provider, TooLongError
 
 _SETUP_ERRORS = {
     "ModuleNotFoundError", "DefaultCredentialsError", "NoCredentialsError", "UnsupportedProtocol", "TimewardError",
 }  # fmt: skip
+_CUT_OFF = Outcome(reply=Reply([], "cut_off"))
 _LONG_REPLY_BYTES = 100_000
 """A longer one is read on a thread."""
 
@@ -82,7 +85,7 @@ class ModelCaller:
         try:
             error = await self._provider(platform).stream(prompt, draft, _Listener(running))
         except TooLongError:
-            return Outcome(reply=Reply([], "cut_off"))
+            return _CUT_OFF
         except Exception as broken:
             return _broken(broken)
         try:
@@ -115,11 +118,14 @@ class ModelCaller:
             reply = await asyncio.to_thread(_reply, draft, conversation.call_ids, step)
         else:
             reply = _reply(draft, conversation.call_ids, step)
+        reply_bytes = len(to_json(reply.content))
+        if reply_bytes > MOST_REPLY_BYTES:
+            return _CUT_OFF
         # Not every server counts, and a spend limit must hold all the same.
         estimated = Usage(conversation.tokens, tokens(reply.content))
         draft.usage = draft.usage or estimated
         size = max(draft.usage.total_tokens, estimated.total_tokens)
-        reply = replace(reply, stop=draft.stop, context_tokens=size, context_bytes=cached.encoded.size + draft.size)
+        reply = replace(reply, stop=draft.stop, context_tokens=size, context_bytes=cached.encoded.size + reply_bytes)
         if reply.stop == "refused":
             return Outcome(
                 f"The model refused ({draft.detail})." if draft.detail else "The model refused.", reply=reply

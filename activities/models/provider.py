@@ -14,7 +14,9 @@ from ...core.outcome import Json, Outcome
 from ...core.terminal import encodable
 from ...core.usage import Usage
 
-_MOST_REPLY_BYTES = 8_000_000
+MOST_REPLY_BYTES = 8_000_000
+_MOST_STREAMED_BYTES = 4 * MOST_REPLY_BYTES
+"""Arguments may come with an escape for each character, which history does not store."""
 _MOST_BLOCKS = 2000
 _MOST_TOKENS = 10**9
 
@@ -78,7 +80,7 @@ class Draft:
     def grow(self, content: object, *, blocks: int) -> None:
         """Count more content, with which the reply has this many blocks. Raises `TooLongError` past the limits."""
         self.size += len(to_json(encodable(content) if isinstance(content, str) else content))
-        if self.size > _MOST_REPLY_BYTES or blocks > _MOST_BLOCKS:
+        if self.size > _MOST_STREAMED_BYTES or blocks > _MOST_BLOCKS:
             raise TooLongError
 
 

@@ -103,7 +103,9 @@ async def test_a_background_job_is_read_and_stopped_and_ends_with_its_run(projec
     ]
     agent = project.agent(TOOLS, script)
     async with agent.worker():
-        result = await agent.run("Go.")
+        alive = []
+        result = await agent.run("Go.", on_event=lambda _: alive.append(len(project.processes("sleep"))))
+        assert max(alive) >= 2
         assert project.processes("sleep") == []
     assert [text.splitlines()[0] for text in texts(result)[3:]] == [
         "It is running.",

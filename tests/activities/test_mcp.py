@@ -29,9 +29,7 @@ async def use(project, *calls, tools=None, model="claude-sonnet-5-6", **server):
         **({} if "url" in server else {"command": SERVER}),
         **server,
     }
-    result = await project.run(tools, [*calls, "Done."], sections={"mcp": {"s": server}}, model=model)
-    assert "url" in server or project.processes() == []
-    return result
+    return await project.run(tools, [*calls, "Done."], sections={"mcp": {"s": server}}, model=model)
 
 
 async def test_a_timed_out_call_is_cancelled_and_a_healthy_server_stays(project):
@@ -45,7 +43,15 @@ async def test_a_server_that_wedges_or_dies_is_restarted_and_its_other_calls_are
     tools = {"s__wait": {"timeout": "1m", "effect": "read"}, tool: {"effect": "read"}}
     result = await use(project, call("s__pid"), [call("s__wait"), call(tool)], call("s__pid"), tools=tools)
     assert [receipt.failure for receipt in result.receipts] == [None, "unavailable", failure, None]
-    assert texts(result)[0] != texts(result)[3]
+    first, *_, second = texts(result)
+    assert int(first) != int(second)
+    assert project.processes() == []
+
+
+async def test_a_server_that_never_answers_is_ended(project):
+    await use(project, command=["sh", "-c", "echo $$ > began; exec sleep 300"], start_timeout_ms=500)
+    assert project.lines("began")
+    assert project.processes() == []
 
 
 @pytest.mark.parametrize("command", [["sleep", "300"], ["false"], ["./missing"]])

@@ -67,6 +67,7 @@ def test_a_known_id_prints_its_result_and_refuses_another_task(project):
 def test_ctrl_c_cancels_the_run_and_its_tools(project):
     project.prepare({"hang": sh("echo up; sleep 300")}, [call("hang")])
     running = project.start("run", "agent.yaml", "Go.", "--json").says("left: up")
+    assert project.processes("sleep")
     running.process.send_signal(signal.SIGINT)
     ran = running.wait()
     assert (ran.code, ran.json["stop_reason"], ran.json["receipts"][0]["result"], project.processes()) == (
@@ -159,8 +160,11 @@ def test_a_chat_is_left_and_picked_up_and_each_message_has_the_whole_budget(proj
     script = [call("bash", command="sleep 300", background=True), "One.", call("bash", job="job-1"), "Two.", "Three."]
     project.prepare({"bash": {"builtin": "bash"}}, script, max_steps=2)
     terminal = Terminal(project, "chat", "agent.yaml", "--id", project.id)
-    for turn, text in enumerate(("first\n", "second\n", "\x04"), 1):
-        terminal.shows("> ", turn).type(text)
+    terminal.shows("> ", 1).type("first\n")
+    terminal.shows("> ", 2).type("second\n")
+    terminal.shows("> ", 3)
+    assert project.processes("sleep")
+    terminal.type("\x04")
     assert (terminal.process.wait(60), project.processes()) == (0, [])
     (project.folder / "typed").write_text("third\n")
     with (project.folder / "typed").open() as typed:

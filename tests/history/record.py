@@ -8,11 +8,12 @@ import tempfile
 from pathlib import Path
 
 from timeward import Agent, LockWaitError, RateLimitedError, tool
+from timeward.core.protocol import FORMAT_VERSION
 from timeward.history.export import export_run
 from timeward.testkit import TIMEOUT, ApiError, Hang, Kit, Turn, call, thinking
 from timeward.worker.server import stop_server
 
-FOLDER = Path(__file__).resolve().with_name("recorded")
+FOLDER = Path(__file__).resolve().with_name("recorded") / f"version{FORMAT_VERSION}"
 
 
 @tool("quick_read")
@@ -86,9 +87,10 @@ def anonymous(value):
 
 
 async def main(home):
+    FOLDER.mkdir(exist_ok=True)
     for scenario in (failures, long_run, approvals, dead_letter, cancelled):
         if not (file := FOLDER / f"{scenario.__name__}.json").exists():
-            with Kit(home) as kit:
+            with Kit(home, keep_server=True) as kit:
                 run = await scenario(kit)
                 client = (await kit.agent(Agent()).hosting.connect()).client
                 file.write_text(json.dumps(anonymous(await export_run(client, run))) + "\n")

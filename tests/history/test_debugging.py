@@ -3,11 +3,12 @@
 import asyncio
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from support import by_step, sh, story, texts
+from support import by_step, sh, soon, story, texts
 from timeward import TimewardError
 from timeward.client.replaying import replay_run
 from timeward.history.listing import Filter, list_runs
@@ -17,6 +18,7 @@ from timeward.worker.binary import temporal_binary
 from timeward.worker.connection import Connection
 from timeward.worker.server import start_server
 from timeward.workflows import agent as loop
+from timeward.workflows import use
 
 NOTE = {"note": sh('echo "$1" | tee -a log', "{n}", parameters={"n": None}), "look": sh("echo seen", effect="read")}
 SCRIPT = by_step(
@@ -25,19 +27,35 @@ SCRIPT = by_step(
 )
 
 
+RECORDED = Path(__file__).with_name("recorded")
+
+
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["failures", "long_run", "approvals", "dead_letter", "cancelled"])
-async def test_a_recorded_run_still_replays_and_reads_the_same(name):
-    file = Path(__file__).with_name("recorded") / f"{name}.json"
-    replayed, stored = await replay_run(str(file), None), json.loads(file.read_text())["result"]
-    assert (replayed.diverged_at, replayed.difference) == (None, "")
+async def test_a_recorded_run_still_replays_and_reads_the_same(name, version):
+    file = RECORDED / f"version{version}" / f"{name}.json"
+    replayed = await replay_run(str(file), None)
+    stored = json.loads(file.read_text())["result"]
+    assert replayed.difference == ""
+    assert replayed.only_read == (version == 1)
     assert result_of(replayed.record).to_dict().items() >= stored.items()
+
+
+async def test_a_changed_decision_fails_a_replay_though_the_activities_stay_the_same(monkeypatch):
+    decide = use.decide
+    monkeypatch.setattr(use, "decide", lambda *facts: replace(decide(*facts), reason="another reason"))
+    replayed = await replay_run(str(RECORDED / "version2" / "failures.json"), None)
+    assert replayed.diverged_at == 1
+    assert replayed.difference
 
 
 def test_replay_needs_no_model_tool_file_or_server(project, timeward_home):
     project.prepare(NOTE, SCRIPT, history_events=20)
     result = project.cli("run", "agent.yaml", "Go.", "--id", project.id, "--json").json
     exported = project.cli("export", project.id).json
-    assert (exported["version"], exported["result"], len(exported["histories"]) > 1) == (1, result, True)
+    assert exported["version"] == 2
+    assert exported["result"] == result
+    assert len(exported["histories"]) > 1
     (project.folder / "run.json").write_text(json.dumps(exported), encoding="utf-16")
     (project.folder / "agent.yaml").write_text("tools: changed beyond repair")
     assert project.cli("replay", project.id, "--json").json["messages"] == result["messages"]
@@ -66,7 +84,7 @@ async def test_a_history_from_temporals_own_tools_replays_and_a_divergence_names
     assert (await replay_run("ui.json", None)).diverged_at is None
     run_calls = loop.run_calls
     monkeypatch.setattr(
-        loop, "run_calls", lambda run, reply: asyncio.sleep(1) if run.state.step == 2 else run_calls(run, reply)
+        loop, "run_calls", lambda run, *rest: asyncio.sleep(1) if run.state.step == 2 else run_calls(run, *rest)
     )
     assert (await replay_run("ui.json", None)).diverged_at == 2
 
@@ -105,7 +123,7 @@ def test_fork_lists_the_writes_that_it_may_repeat_and_asks_first(project):
 async def test_a_terminated_run_reads_whole_and_can_be_resumed(project, kit):
     agent = project.agent({"hang": sh("sleep 300")}, [call("hang"), "Done."])
     running = asyncio.create_task(agent.run("Go.", id=project.id))
-    await kit.running("hang")
+    await soon(lambda: project.processes("sleep"))
     await (await agent.hosting.connect()).client.get_workflow_handle(project.id).terminate()
     assert_well_formed((await running).messages)
     assert ((await agent.resume(project.id)).stop_reason, project.processes()) == ("end_turn", [])
@@ -153,7 +171,7 @@ async def test_a_resumed_run_is_listed_once_as_it_now_stands(project):
 
 
 async def test_a_filter_finds_a_run_from_before_the_server_had_search_attributes(project, monkeypatch):
-    async def refused(_):
+    async def refused(_, **options):
         return False
 
     agent = project.agent(NOTE, SCRIPT, max_steps=1)
@@ -161,8 +179,9 @@ async def test_a_filter_finds_a_run_from_before_the_server_had_search_attributes
         patch.setattr(Connection, "indexed", refused)
         await agent.run("Go.", id=project.id)
     connection = await agent.hosting.connect()
-    wanted = Filter(project.name, "max_steps")
-    assert [run.id async for run in list_runs(connection.client, wanted, await connection.indexed())] == [project.id]
+    wanted = Filter(agent=project.name, stop_reason="max_steps")
+    found = list_runs(connection.client, wanted, indexed=await connection.indexed())
+    assert [run.id async for run in found] == [project.id]
 
 
 async def test_fork_counts_a_write_that_is_under_way(project, kit):

@@ -41,7 +41,7 @@ async def test_another_tools_write_lets_one_call_through_and_an_answer_lifts_the
 
 
 def test_one_call_is_let_through_after_a_minute():
-    health = Health().after(False, True, 1000)
+    health = Health().after(answered=False, filed=True, now_ms=1000)
     assert (health.admits(PROBE_AFTER_MS), health.admits(PROBE_AFTER_MS + 1000)) == (False, True)
 
 

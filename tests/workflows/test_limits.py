@@ -48,6 +48,12 @@ async def test_a_step_of_large_calls_fits_temporals_limits(project):
     assert texts(result) == ["fine"] * 8
 
 
+async def test_a_reply_that_history_could_not_hold_counts_as_cut_off(project):
+    result = await project.run({}, ["word " * 1_700_000, "Done."])
+    assert result.output == "Done."
+    assert len(str(result.messages)) < 1000
+
+
 async def test_a_run_with_55_mb_of_output_can_be_forked(project):
     script = [*([call("read", n=f"{step} {n}") for n in range(40)] for step in range(48)), "Done."]
     agent = project.agent({"read": READ}, script, {"read": lambda n: n.ljust(29_000, ".")})

@@ -94,7 +94,7 @@ async def test_writes_run_in_call_order_and_reads_side_by_side(project):
 async def test_a_cancelled_run_has_a_result_for_each_call_and_can_go_on(project, kit):
     agent = project.agent({"hang": sh("sleep 300")}, [[call("hang"), call("hang")], "Done."])
     running = asyncio.create_task(agent.run("Go.", id=project.id))
-    await kit.running("hang")
+    await soon(lambda: project.processes("sleep"))
     await agent.get(project.id).cancel()
     result = await running
     assert (result.stop_reason, [r.result for r in result.receipts]) == ("cancelled", ["cancelled"])

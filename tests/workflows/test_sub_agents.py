@@ -1,6 +1,6 @@
 import asyncio
 
-from support import pending, sh, story, texts
+from support import pending, sh, soon, story, texts
 from timeward import Agent, bash
 from timeward.testkit import TIMEOUT, Turn, call
 
@@ -31,7 +31,7 @@ async def test_a_sub_agent_is_bounded_by_its_callers_budget(project):
 async def test_a_sub_agent_is_cancelled_with_its_parent(project, kit):
     agent = family(project, {"hang": sh("sleep 300")}, [DELEGATE, call("hang")])
     running = asyncio.create_task(agent.run("Go.", id=project.id))
-    await kit.running("hang")
+    await soon(lambda: project.processes("sleep"))
     await agent.get(project.id).cancel()
     result = await running
     assert (result.stop_reason, (await agent.get(*result.sub_runs).status()).stop_reason) == ("cancelled", "cancelled")
