@@ -47,17 +47,17 @@ class Deployment:
         # Older files on a newer worker are a rollback, but only once the run's own workers are gone.
         return started_later and not (opening.revision_queue and await self.has_worker(opening.revision_queue))
 
-    async def objection(self, opening: Opening, *, fits: bool, stranded: bool) -> Declined | None:
-        """Why this worker must not make an attempt. `fits` says whether it could, under the run's terms."""
+    async def decline(self, opening: Opening, *, fits: bool, stranded: bool) -> Declined | None:
+        """Decline an attempt that this worker must not make. `fits` says whether it could, under the run's terms."""
         if await self.supersedes(opening):
-            return Declined("newer", self.revision_queue())
+            return Declined("take_my_tools", self.revision_queue())
         if fits:
             return None
         # An MCP server can change its tools under one revision. And older tools are better than none.
         same = self.revision.digest == opening.revision.digest
         if (same or stranded) and not self.revision.is_foreign_to(opening.revision):
-            return Declined("newer", self.revision_queue())
-        return Declined("older")
+            return Declined("take_my_tools", self.revision_queue())
+        return Declined("find_your_tools")
 
     def fits(self, own: ToolSpec | None, opening: Opening) -> bool:
         """Whether this worker may run its own version of a tool for a run."""

@@ -49,6 +49,7 @@ class CachedExecution:
         self.openings[number] = replace(opening, messages=[], user_messages=[])
 
     def add_outcome(self, number: int, outcome: Outcome) -> None:
+        """Keep an attempt's outcome, until the journal says whether it joins the conversation."""
         self._outcomes[number] = outcome
         self._unfolded_bytes += len(outcome.text) + sum(len(image["source"]["data"]) for image in outcome.images)
 
@@ -111,6 +112,11 @@ class ExecutionCache:
 
         execution_id = _execution_id()
         cached = self._cache.get(execution_id)
+        opening = cached and cached.openings.get(request.opening)
+        if opening and opening.revision.digest != request.revision:
+            # This worker's try at the opening is not the one that history has.
+            self.forget(execution_id)
+            cached = None
         if not cached or not is_ready(cached):
             # Calls that run side by side all miss at once.
             try:

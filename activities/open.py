@@ -45,6 +45,9 @@ class Opener:
             own = await self._own(work.tool_queue)
             return (own if self._is_named(work.loosen) else _held(own, work.terms)), Conversation()
         record = await read_run(activity.client(), origin.run, origin.execution, whole=False, before_step=origin.step)
+        if not record.opening and (original := record.forked_from):
+            # A fork that stopped before it had copied its conversation.
+            return await self.open(replace(work, origin=original))
         opening = await self._following(work, record.opening)
         conversation = record.conversation.copy()
         changed = _prepare(conversation, work, record, opening)
@@ -96,6 +99,7 @@ class Opener:
             revision=earlier.revision,
             revision_queue=earlier.revision_queue,
             tool_queue=earlier.tool_queue,
+            absent_terms=earlier.absent_terms,
             indexed=self.indexed,
         )
         if work.rollover:
@@ -128,13 +132,14 @@ class Opener:
 
 def _succeeding(own: Opening, earlier: Opening, *, loosened: bool) -> Opening:
     """This worker's agent, for a run that had another before."""
-    terms = {} if loosened else {name: Terms.of(spec) for name, spec in earlier.manifest.tools.items()}
-    return replace(_held(own, terms), changes=changes_between(earlier.manifest, own.manifest))
+    terms = earlier.absent_terms | {name: Terms.of(spec) for name, spec in earlier.manifest.tools.items()}
+    return replace(own if loosened else _held(own, terms), changes=changes_between(earlier.manifest, own.manifest))
 
 
 def _held(own: Opening, terms: dict[str, Terms]) -> Opening:
     manifest = held_to(own.manifest, terms)
-    return replace(own, manifest=manifest, notice=stricter_than_file(manifest, own.manifest))
+    absent = {name: its for name, its in terms.items() if name not in manifest.tools}
+    return replace(own, manifest=manifest, absent_terms=absent, notice=stricter_than_file(manifest, own.manifest))
 
 
 def _prepare(conversation: Conversation, work: Open, record: RunRecord, opening: Opening) -> bool:

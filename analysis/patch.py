@@ -16,11 +16,12 @@ _Edit = tuple[int, int, str]
 
 
 def diff_for(path: Path, definition: Definition, proposals: Sequence[Proposal]) -> tuple[str, list[str]]:
-    """Also gives the tools that it cannot change, since they are written in another file or through an alias."""
+    """A unified diff with the proposed deadlines, and the tools that it misses: those in another file or an alias."""
     content = path.read_bytes()
     text = content.decode(yaml.reader.Reader(content).encoding or "utf-8")
     root: yaml.Node | None = yaml.compose(text)  # pyright: ignore[reportUnknownMemberType]
-    tools, edited, missed = _own(root, "tools", text), text, list[str]()
+    tools = _own(root, "tools", text)
+    missed: list[str] = []
     edits: list[_Edit] = []
     for proposal in proposals:
         if proposal.proposed_ms is None:
@@ -30,6 +31,7 @@ def diff_for(path: Path, definition: Definition, proposals: Sequence[Proposal]) 
         found = list(_edits(entry, text, proposal.proposed_ms, grace_ms)) if isinstance(entry, yaml.MappingNode) else []
         edits += found
         missed += [] if found else [proposal.tool]
+    edited = text
     for start, end, replacement in sorted(edits, reverse=True):
         edited = edited[:start] + replacement + edited[end:]
     lines = difflib.unified_diff(text.splitlines(keepends=True), edited.splitlines(keepends=True), str(path), str(path))

@@ -50,11 +50,13 @@ def _json(value: object) -> str:
 
 def _bars(receipts: list[Receipt]) -> tuple[list[_Bar], int]:
     bars: list[_Bar] = []
-    origin, end = receipts[0].started_at - receipts[0].queued_ms if receipts else 0, 0
+    origin = receipts[0].started_at - receipts[0].queued_ms if receipts else 0
+    end = 0
     for receipt in receipts:
         gap = receipt.started_at - receipt.queued_ms - origin - end
         origin += max(0, gap - _LONGEST_GAP_MS)
-        start, soft = receipt.started_at - origin, receipt.budget.soft_ms
+        start = receipt.started_at - origin
+        soft = receipt.budget.soft_ms
         worked = min(receipt.duration_ms, soft) if receipt.result == "timed_out" else receipt.duration_ms
         spans = [
             ("budget", start, soft),

@@ -13,6 +13,8 @@ _MOST_CAUSES = 10
 
 @dataclass(frozen=True)
 class Percentile:
+    """The time within which a share of attempts answer."""
+
     ms: int
     at_least: bool = False
     """It lies among the attempts that were stopped, so the true figure is higher."""
@@ -20,6 +22,8 @@ class Percentile:
 
 @dataclass(frozen=True)
 class Row:
+    """The figures of one tool, or of one class."""
+
     calls: int
     attempts: int
     p50: Percentile
@@ -34,6 +38,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Cause:
+    """One tool's failures of one class."""
+
     tool: str
     failure: str
     runs: int
@@ -43,6 +49,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Stats:
+    """What `timeward stats` shows of some runs."""
+
     runs: int
     classes: dict[str, Row]
     tools: dict[str, Row]
@@ -106,7 +114,8 @@ def _row(group: list[tuple[str, Receipt]]) -> Row:
     def calls(having: Callable[[Receipt], object]) -> int:
         return len({(run, r.step, r.tool_use_id, r.tool) for run, r in group if having(r)})
 
-    receipts, count = [receipt for _, receipt in group], calls(lambda _: True)
+    receipts = [receipt for _, receipt in group]
+    count = calls(lambda _: True)
     return Row(
         calls=count,
         attempts=len(receipts),

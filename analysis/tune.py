@@ -19,6 +19,8 @@ _ROUND_S = (1, 2, 3, 5, 8, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A new soft deadline for a tool, or the reason why it keeps its own."""
+
     tool: str
     samples: int
     soft_ms: int
@@ -28,7 +30,7 @@ class Proposal:
 
 
 def propose(definition: Definition, receipts: Sequence[Receipt]) -> list[Proposal]:
-    """For each tool but those whose deadline the model picks."""
+    """A proposal for each tool but those whose deadline the model picks."""
     samples = sorted(
         (r for r in receipts if ran(r) and r.role not in MODEL_ROLES), key=lambda receipt: receipt.started_at
     )
@@ -48,22 +50,25 @@ def _proposal(tool: str, policy: Policy, receipts: list[Receipt]) -> Proposal:
     if len(receipts) < MIN_SAMPLES:
         return Proposal(tool, len(receipts), soft_ms, None, f"too few samples; it takes {MIN_SAMPLES}")
     split = len(receipts) - max(5, len(receipts) // 4)
-    before, lately = percentile(receipts[:split], 0.5).ms, percentile(receipts[split:], 0.5).ms
+    before = percentile(receipts[:split], 0.5).ms
+    lately = percentile(receipts[split:], 0.5).ms
     slower = lately > before * _SLOWER_BY + _NOISE_MS
     proposed, reason = _deadline(soft_ms, receipts, slower)
     if proposed and proposed < soft_ms and (policy.effect == "destructive" or policy.limits.stall_ms):
         why = "its stall timeout notices a hang" if policy.limits.stall_ms else "a timeout would stop the run"
-        proposed, reason = None, f"it is quick, but {why}"
+        proposed = None
+        reason = f"it is quick, but {why}"
     if slower:
         reason += (
             f"; it has become slower, its median going from {format_duration(before)} to {format_duration(lately)}"
         )
-    return Proposal(tool, len(receipts), soft_ms, proposed, reason, slower)
+    return Proposal(tool, samples=len(receipts), soft_ms=soft_ms, proposed_ms=proposed, reason=reason, slower=slower)
 
 
 def _deadline(soft_ms: int, receipts: list[Receipt], slower: bool) -> tuple[int | None, str]:
     answers = [receipt for receipt in receipts if not stopped(receipt)]
-    timeouts, p99 = len(receipts) - len(answers), percentile(answers, 0.99).ms
+    timeouts = len(receipts) - len(answers)
+    p99 = percentile(answers, 0.99).ms
     wanted = _rounded(max(_HEADROOM * p99, *(receipt.duration_ms * 3 // 2 for receipt in answers), 1))
     measured = f"p99 of its answers is {format_duration(p99)}"
     if timeouts:

@@ -6,7 +6,7 @@ import signal
 import sys
 import termios
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -83,9 +83,9 @@ class Console:
             return task.result()
         return None
 
-    async def drive(self, work: Callable[["Console"], Awaitable[RunResult[Any]]], as_json: bool) -> int:
+    async def drive(self, work: Awaitable[RunResult[Any]], as_json: bool) -> int:
         """See a run through, print its result, and return the exit code."""
-        result = await self.until_interrupted(work(self), "[warn] cancelling the run; Ctrl-C again leaves it as it is")
+        result = await self.until_interrupted(work, "[warn] cancelling the run; Ctrl-C again leaves it as it is")
         if not result and not self.progress.run:
             return 1
         result = result or await Runs().status(self.progress.run or "")

@@ -91,7 +91,7 @@ def redrive(
 
         def on_event(event: Event) -> None:
             console(event)
-            if event.ended:
+            if event.ended and event.run == id:
                 said.append(event.ended.output)
 
         entry = await runs.redrive(id, arguments, force=force, by=by, file=file, on_event=on_event)

@@ -1,6 +1,5 @@
 """Commands that see a run through: run, resume, chat, exec and fork."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -33,7 +32,8 @@ def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, 
     agent = Agent.from_file(file)
     text = text_of(task)
     given = json_of(context, "--context")
-    finish(Console().drive(lambda console: agent.run(text, id=id, context=given, on_event=console), as_json))
+    console = Console()
+    finish(console.drive(agent.run(text, id=id, context=given, on_event=console), as_json))
 
 
 def resume(
@@ -54,7 +54,7 @@ def resume(
     console = Console(many=len(ids) > 1)
     slots = asyncio.Semaphore(_RESUMED_AT_ONCE)
 
-    async def one(id: str) -> int:
+    async def one_of_many(id: str) -> int:
         async with slots:
             try:
                 return console.progress.conclude(await runs.resume(id, message, file=file, on_event=console), as_json)
@@ -62,15 +62,18 @@ def resume(
                 fail(str(error))
                 return 2
 
-    async def all_of() -> list[int]:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(one(id)) for id in dict.fromkeys(ids)]
-        return [task.result() for task in tasks]
+    async def many() -> int:
+        # An error must not cancel the other runs, as it would in a task group.
+        endings = await asyncio.gather(*map(one_of_many, dict.fromkeys(ids)), return_exceptions=True)
+        if error := next((ending for ending in endings if isinstance(ending, BaseException)), None):
+            raise error
+        return max(ending for ending in endings if isinstance(ending, int))
 
     async def work() -> int:
         if len(ids) == 1:
-            return await console.drive(lambda _: runs.resume(ids[0], message, file=file, on_event=console), as_json)
-        return max(await console.until_interrupted(all_of(), "[warn] cancelling") or [1])
+            return await console.drive(runs.resume(ids[0], message, file=file, on_event=console), as_json)
+        code = await console.until_interrupted(many(), "[warn] cancelling")
+        return 1 if code is None else code
 
     finish(work())
 
@@ -90,9 +93,8 @@ def exec_(
     agent = Agent.from_file(file)
     arguments = arguments_of(input)
     given = json_of(context, "--context")
-    finish(
-        Console().drive(lambda console: agent.exec(tool, arguments, id=id, context=given, on_event=console), as_json)
-    )
+    console = Console()
+    finish(console.drive(agent.exec(tool, arguments, id=id, context=given, on_event=console), as_json))
 
 
 def fork(
@@ -110,13 +112,13 @@ def fork(
     async def work() -> int:
         runs = Runs()
         console = Console()
-        if writes := runs.writes_of_fork(await runs.read(run), at):
+        if writes := await runs.writes_of_fork(await runs.read(run), at):
             tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
             tell("\n".join(f"  {write}" for write in writes))
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")
         return await console.drive(
-            lambda _: runs.fork(run, at=at, new_id=id, repeat_writes=bool(writes), file=file, on_event=console), as_json
+            runs.fork(run, at=at, new_id=id, repeat_writes=bool(writes), file=file, on_event=console), as_json
         )
 
     finish(work())
@@ -139,14 +141,14 @@ def chat(
         async with Chat.open(Agent.from_file(file), id) as talk:
             tell(f"[run] {talk.id}; pick it up later with `timeward chat {file} --id {talk.id}`")
             if talk.record and talk.record.running:
-                code = await console.drive(lambda _: talk.say(None, console), as_json)
+                code = await console.drive(talk.say(None, console), as_json)
             elif talk.record and interactive():
                 say(talk.record.output)
             while (line := await console.until_interrupted(console.read_line(prompt))) is not None:
                 if not line.strip():
                     continue
                 try:
-                    code = await console.drive(partial(talk.say, line), as_json)
+                    code = await console.drive(talk.say(line, console), as_json)
                 except TimewardError as error:
                     fail(str(error))
                     code = 1

@@ -29,7 +29,8 @@ def demo(as_json: AsJson = False) -> None:
     tell("The model in this demo is scripted. The tools, their processes and Temporal are real.\n")
     with ScriptedModel(script) as model:
         agent = Agent.of(replace(load_file(Path(__file__).with_name("demo.yaml")), client_options=model.client_options))
-        finish(Console().drive(lambda console: agent.run("Check the release.", on_event=console), as_json))
+        console = Console()
+        finish(console.drive(agent.run("Check the release.", on_event=console), as_json))
 
 
 def init(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("agent.yaml")) -> None:

@@ -65,6 +65,7 @@ class Hosting:
     async def definition_for(self, record: RunRecord, file: Path | None = None) -> Definition:
         """The agent for a stored run, in the workspace where that began. A `file` replaces the remembered one."""
         folder = (await self.connect()).home
+        # A run that is bound to a host's files needs the workspace that is served there, wherever it was started from.
         noted = [
             places.recall(folder, queue=record.tool_queue),
             places.recall(folder, place=record.placement.place),
@@ -122,7 +123,7 @@ class Hosting:
         queues = tuple(queue for one in placements for queue in (one.queue, one.dead_letter_queue))
         async with (
             self.worker(self.definition, deps, models=True) as worker,
-            self.polling(worker, Duty(queues=queues, standing=True)) as running,
+            self.polling(worker, Duty(queues=queues, shared=True)) as running,
         ):
             entry = (asyncio.get_running_loop(), worker)
             self._standing.append(entry)
@@ -154,6 +155,7 @@ class Hosting:
 
     @asynccontextmanager
     async def polling(self, worker: AgentWorker | None, duty: Duty) -> AsyncGenerator[Polling]:
+        """Have Temporal give a worker the tasks of some queues. Callers with the same duty share the pollers."""
         connection = await self.connect()
         async with self._borrow(self._pollings, (worker, duty), lambda: polling(connection, worker, duty)) as running:
             yield running

@@ -73,6 +73,7 @@ class Runs:
 
     @classmethod
     def on(cls, hosting: Hosting) -> "Runs":
+        """The runs on a hosting's server, with that hosting's agent and workers."""
         runs = cls()
         runs.hosting = hosting
         return runs
@@ -202,7 +203,7 @@ class Runs:
         record = await self.read(run_id, whole=False)
         starts.check_same_run(record, start)
         if record.running:
-            await self._pick_up(record, file=None, deps=deps, on_event=on_event)
+            await self._join_open_run(record, self._need_of(record, None, deps, models=not start.call), on_event)
         return await self.status(run_id)
 
     async def resume(
@@ -222,20 +223,18 @@ class Runs:
         """
         message = message if message is None else starts.checked_text(message, "message")
         path = Path(file) if file else None
-        # Another process may end the run, or continue it, between the look and the deed.
-        while True:
-            record = await self._own_run(run_id)
+        # Another process may end the run, or continue it, between the look and the deed. Then this looks again.
+        done = False
+        while not done:
+            record = await self._resumable(run_id)
             if record.stop_reason == "end_turn" and message is None:
                 break
-            named = await self._loosen(record, path) if path or loosen else None
-            if not record.running:
-                if await self._continue(record, message, named, file=path, deps=deps, on_event=on_event):
-                    break
-            elif message is None or await self._signal(run_id, Send(uuid4().hex, message)):
-                if named:
-                    await self._signal(run_id, named)
-                await self._pick_up(record, file=path, deps=deps, on_event=on_event)
-                break
+            order = await self._loosen(record, path) if path or loosen else None
+            need = self._need_of(record, path, deps, models=not record.start.call, loosen=order)
+            if record.running:
+                done = await self._join_open_run(record, need, on_event, message=message, loosen=order)
+            else:
+                done = await self._continue_stopped_run(record, need, on_event, message=message, loosen=order)
         return await self.status(run_id)
 
     async def fork(
@@ -252,7 +251,7 @@ class Runs:
     ) -> RunResult[Any]:
         """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
         record = await self.read(run_id)
-        if (writes := self.writes_of_fork(record, at)) and not repeat_writes:
+        if (writes := await self.writes_of_fork(record, at)) and not repeat_writes:
             remedy = "pass repeat_writes=True to go ahead"
             raise TimewardError(f"{run_id} made writes that a fork may repeat: {', '.join(writes)}; {remedy}")
         agent = self.hosting.definition or await self.hosting.definition_for(record, Path(file) if file else None)
@@ -264,10 +263,10 @@ class Runs:
             raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         return await self.status(fork_id)
 
-    def writes_of_fork(self, record: RunRecord, at: int) -> list[str]:
+    async def writes_of_fork(self, record: RunRecord, at: int) -> list[str]:
         """The writes that a fork at this step may repeat. Raises `TimewardError` if the run has no such step."""
         starts.check_forkable(record, at)
-        return starts.writes_from(record, at)
+        return [*await starts.redriven_writes(await self._client(), record, at), *starts.writes_from(record, at)]
 
     # Acting on a run that is open. With no worker, it takes effect once the run has one.
 
@@ -324,8 +323,13 @@ class Runs:
         except UnreadableError:
             return "cancelled"
         placement = record.placement
-        if not record.running or (placement.standing and not await has_standing_worker(self.hosting, placement)):
+        if not record.running:
             return record.stop_reason
+        if placement.standing:
+            if await (await self.hosting.connect()).has_worker(placement.queue, activities=True):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.until_ended(run_id), _WIND_UP_S)
+            return (await self.read(run_id, whole=False)).stop_reason
 
         async def definition_if_any() -> Definition | None:
             with suppress(TimewardError):
@@ -366,7 +370,7 @@ class Runs:
         ended = asyncio.Event()
 
         def listen(event: Event) -> None:
-            if event.ended and event.ended.stop_reason != "end_turn":
+            if event.run == entry and event.ended and event.ended.stop_reason != "end_turn":
                 ended.set()
             if on_event:
                 on_event(event)
@@ -375,11 +379,15 @@ class Runs:
             await follow(await self._client(), entry, Position.end_of(record), listen)
             ended.set()
 
-        async with serving(self.hosting, self._need_of(record, path, deps, models=False)) as service:
+        async with serving(self.hosting, self._need_of(record, path, deps, models=False, loosen=named)) as service:
             await self._order(entry, order)
             async with alongside(until_over()):
                 await service.wait_for(ended.wait())
         after = await self.read(entry)
+        first = after.last.redrives.get(order.seen, order)
+        if (first.input, first.force) != (order.input, order.force):
+            how = "it failed, so give yours again" if after.running else "it has closed the entry"
+            raise TimewardError(f"{entry}: a redrive by {first.by} with other options came first; {how}")
         if after.running and after.ended and after.ended.stop_reason == "refusal":
             remedy = "discard it, or repeat the write with --force"
             raise TimewardError(f"{entry} was not redriven: {after.ended.error}; {remedy}")
@@ -422,10 +430,11 @@ class Runs:
         if not await self._signal(entry, order):
             raise TimewardError(f"{entry} is already {(await self.dead_letter(entry)).status}")
 
-    async def _own_run(self, run_id: str) -> RunRecord:
+    async def _resumable(self, run_id: str) -> RunRecord:
         """A run that is not a dead letter, nor another agent's."""
         record = await self.read(run_id, whole=False)
-        _ = record.start
+        if record.last.failed_call:
+            raise TimewardError(f'"{run_id}" is a dead letter, not a run; see `timeward dlq --help`')
         self._check_owner(record)
         return record
 
@@ -452,12 +461,15 @@ class Runs:
         self._check_owner(record, agent)
         return agent
 
-    def _need_of(self, record: RunRecord, file: Path | None, deps: object, *, models: bool) -> Need:
+    def _need_of(
+        self, record: RunRecord, file: Path | None, deps: object, *, models: bool, loosen: Loosen | None = None
+    ) -> Need:
         return Need(
             run_id=record.id,
             placement=record.placement,
             definition=partial(self._agent_of, record, file),
             tool_queue=record.tool_queue,
+            revision_queue=loosen and loosen.queue,
             deps=deps,
             models=models,
         )
@@ -471,21 +483,15 @@ class Runs:
         base = host if agent.uses_local_files else places.standing_placements(agent)[0].queue
         return Loosen(agent.revision, whoami(), revision_queue(base, agent.revision))
 
-    async def _continue(
-        self,
-        record: RunRecord,
-        message: str | None,
-        loosen: Loosen | None,
-        *,
-        file: Path | None,
-        deps: object,
-        on_event: OnEvent | None,
+    async def _continue_stopped_run(
+        self, record: RunRecord, need: Need, on_event: OnEvent | None, *, message: str | None, loosen: Loosen | None
     ) -> bool:
         """Go on with a run that has stopped. Returns False if another process has just done so."""
-        need = self._need_of(record, file, deps, models=True)
         if not await has_standing_worker(self.hosting, record.placement):
-            placement = await self.hosting.placement_for(await self._agent_of(record, file), deps)
-            need = replace(need, placement=placement, tool_queue=None)
+            agent = await need.definition()
+            assert agent
+            placement = await self.hosting.placement_for(agent, need.deps)
+            need = replace(need, placement=placement, tool_queue=None, revision_queue=None)
         start = await starts.continuation(await self._client(), record, need.placement, message)
         return await self._begin(record.id, replace(start, loosen=loosen), need, on_event, title=record.task)
 
@@ -505,12 +511,26 @@ class Runs:
 
             return await self._see_through(service, run_id, attend(), started=starting)
 
-    async def _pick_up(self, record: RunRecord, *, file: Path | None, deps: object, on_event: OnEvent | None) -> None:
-        """See an open run through, from where it is."""
-        async with serving(self.hosting, self._need_of(record, file, deps, models=not record.start.call)) as service:
+    async def _join_open_run(
+        self,
+        record: RunRecord,
+        need: Need,
+        on_event: OnEvent | None,
+        *,
+        message: str | None = None,
+        loosen: Loosen | None = None,
+    ) -> bool:
+        """See an open run through, from where it is. Returns False if it has ended too soon for the message."""
+        async with serving(self.hosting, need) as service:
+            if message is not None and not await self._signal(record.id, Send(uuid4().hex, message)):
+                return False
+            if loosen:
+                await self._signal(record.id, loosen)
             await self._see_through(service, record.id, self._attend(record.id, Position.end_of(record), on_event))
+        return True
 
     async def _attend(self, run_id: str, position: Position, on_event: OnEvent | None) -> None:
+        """Wait for a run to end, and pass its events on if somebody listens."""
         if on_event:
             await follow(await self._client(), run_id, position, on_event, announce=True)
         else:

@@ -30,6 +30,8 @@ class Need:
     definition: Callable[[], Awaitable[Definition | None]]
     """Gives the agent, and is called only if a worker has to be started here. Without an agent, no tool runs."""
     tool_queue: str | None = None
+    revision_queue: str | None = None
+    """If an operator has named an agent file: where standing workers with that file would listen."""
     deps: object = None
     models: bool = True
     winding_up: bool = False
@@ -55,7 +57,7 @@ async def has_standing_worker(hosting: Hosting, placement: Placement) -> bool:
     ):
         return True
     # One that takes no activities was brought to discard a dead letter, and is about to leave.
-    return await (await hosting.connect()).has_worker(placement.queue, activities=True)
+    return await (await hosting.connect()).has_worker(placement.queue, activities=True, stand_ins=False)
 
 
 class Service:
@@ -78,7 +80,10 @@ class Service:
             return await work
 
     async def others_serve(self) -> bool:
-        return await has_standing_worker(self._hosting, self._need.placement) and await self._tools_are_served()
+        need = self._need
+        if need.revision_queue and not await self._connection.has_worker(need.revision_queue, activities=True):
+            return False
+        return await has_standing_worker(self._hosting, need.placement) and await self._tools_are_served()
 
     async def start_here(self) -> None:
         need = self._need
@@ -90,9 +95,11 @@ class Service:
             worker = await self._stack.enter_async_context(
                 self._hosting.worker(definition, self._deps, models=need.models)
             )
-        standing = need.placement.standing
-        duty = Duty(queues=(need.placement.queue,), standing=standing, stand_in=standing, winding_up=need.winding_up)
+        # On the queue of standing workers, this one only stands in for them.
+        shared = need.placement.standing
+        duty = Duty(queues=(need.placement.queue,), shared=shared, stand_in=shared, winding_up=need.winding_up)
         self._polling = await self._stack.enter_async_context(self._hosting.polling(worker, duty))
+        self._polling.runs.add(need.run_id)
 
     async def _tools_are_served(self) -> bool:
         queue = self._need.tool_queue

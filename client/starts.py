@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from time import time_ns
 from uuid import uuid4
@@ -128,6 +129,17 @@ def writes_from(record: RunRecord, step: int) -> list[str]:
     for write in record.writes:
         if write.step >= step and not write.receipt:
             writes.append(f"{write.began.tool} in step {write.step} (outcome unknown)")
+    return list(dict.fromkeys(writes))
+
+
+async def redriven_writes(client: Client, record: RunRecord, step: int) -> list[str]:
+    """The writes of earlier steps that a fork's model would take for failed, though a redrive may have made them."""
+    writes: list[str] = []
+    for entry in RunRecord(record.executions, before_step=step).state.dead_letters:
+        with suppress(NotFoundError):
+            for write in (await read_run(client, entry)).writes:
+                if not write.receipt or write.receipt.result == "ok" or write.receipt.outcome_unknown:
+                    writes.append(f"{write.began.tool} in step {write.step} (redriven)")
     return list(dict.fromkeys(writes))
 
 

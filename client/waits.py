@@ -14,7 +14,7 @@ async def missing_workers(connection: Connection, record: RunRecord) -> list[Wai
         return []
     placement = record.placement
     resume = f"`timeward resume {shlex.quote(record.id)}`"
-    if not await connection.has_worker(placement.queue):
+    if not await connection.has_worker(placement.queue, stand_ins=not _was_turned_away(record)):
         remedy = f"start one with {resume}"
         if placement.standing:
             place = places.recall(connection.home, place=placement.place)
@@ -31,6 +31,13 @@ async def missing_workers(connection: Connection, record: RunRecord) -> list[Wai
         remedy = "start a worker with the newer file; without one, the run soon takes up the tools of those there are"
         return [Wait("a worker that has its version of the tools", remedy)]
     return []
+
+
+def _was_turned_away(record: RunRecord) -> bool:
+    """Whether the last worker that answered was there for other runs."""
+    responses = (activity.response for activity in reversed(record.last.activities.values()))
+    last = next(filter(None, responses), None)
+    return bool(last and last.declined and last.declined.advice == "ask_another")
 
 
 def _worker_command(place: places.Place | None) -> str:

@@ -23,7 +23,8 @@ def import_object(reference: str, folder: Path) -> Any:
 
 def _forget_namesake(package: str, folder: Path) -> None:
     """Two agents in one process may each have a `tools.py`."""
-    loaded, own = sys.modules.get(package), PathFinder.find_spec(package, [str(folder)])
+    loaded = sys.modules.get(package)
+    own = PathFinder.find_spec(package, [str(folder)])
     if loaded is None or own is None:
         return
     if package in sys.stdlib_module_names:

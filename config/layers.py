@@ -16,7 +16,8 @@ from ..core.outcome import Json
 from .schema import AgentFile
 from .source import Key, Source, blame, read_source
 
-SOFT, HARD = "soft_timeout_ms", "hard_timeout_ms"
+SOFT = "soft_timeout_ms"
+HARD = "hard_timeout_ms"
 IMPLEMENTATIONS: tuple[Kind, ...] = ("command", "python", "http", "builtin", "agent")
 _WHOLE = ("output_schema", "thinking", "approval", "json")
 _MAX_FILES = 50

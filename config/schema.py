@@ -109,6 +109,8 @@ class Section(BaseModel):
 
 
 class FailureSection(Section):
+    """How one failure class is treated."""
+
     max_retries: Count | Literal["tool"] | None = Field(
         default=None, description="A count, or `tool` to share the tool's."
     )
@@ -118,6 +120,8 @@ class FailureSection(Section):
 
 
 class ApprovalTool(Section):
+    """A tool that must agree to each call."""
+
     tool: str
 
 
@@ -158,6 +162,8 @@ class BudgetSection(Section):
 
 
 class RuleSection(Section):
+    """A rule that names the class of a failure. All of its conditions must hold."""
+
     failure: FailureName = Field(alias="as")
     output: Annotated[str, AfterValidator(_pattern)] | None = None
     exit_code: Codes = []
@@ -172,6 +178,8 @@ class RuleSection(Section):
 
 
 class SecretCommand(Section):
+    """A command that prints a secret."""
+
     command: Argv
     timeout: TimeWithUnit = 10_000
 
@@ -180,6 +188,8 @@ Secrets = dict[str, Annotated[Literal["env"], _WORD] | SecretCommand]
 
 
 class HttpSection(Section):
+    """The request that an HTTP tool makes."""
+
     url: str
     method: Annotated[
         Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
@@ -190,6 +200,8 @@ class HttpSection(Section):
 
 
 class ToolSection(BudgetSection):
+    """One tool."""
+
     class_name: str | None = Field(default=None, alias="class")
     description: str | None = None
     command: Argv | None = Field(default=None, description="argv. No shell runs it.")
@@ -213,6 +225,8 @@ class ToolSection(BudgetSection):
 
 
 class McpSection(BudgetSection):
+    """One MCP server, and the keys that its tools share."""
+
     class_name: str | None = Field(default=None, alias="class")
     command: Argv | None = None
     url: str | None = None
@@ -235,6 +249,8 @@ class Price(Section):
 
 
 class AgentSection(Section):
+    """The model, and the limits of a run."""
+
     name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
     model: Annotated[Names, Field(min_length=1)] = ["claude-sonnet-5-6"]
     system: str = ""

@@ -14,6 +14,8 @@ _PLAIN = (str, bool, Any)
 
 
 class Signature:
+    """A function's parameters, as a schema for the model and as the values that it is called with."""
+
     def __init__(self, function: Function) -> None:
         self._function = function
         self.parameters: dict[str, inspect.Parameter] = {}

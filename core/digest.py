@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 from .outcome import Call, Json
 
@@ -11,9 +12,22 @@ def digest(*parts: object, length: int = 32) -> str:
 
 
 def call_digest(call: Call, defaults: Json | None = None) -> str:
-    """A name for what a call asks for. It is the same with 5 or 5.0, and with a default spelled out."""
-    arguments = json.loads(json.dumps({**(defaults or {}), **call.input}), parse_float=_plain_number)
+    """A name for what a call asks for. It is the same with 5 or 5.0, and with a default spelled out.
+
+    Defaults are left out, so that the name outlasts a deploy that adds one.
+    """
+    usual = {name: digest(value) for name, value in _plain(defaults or {}).items()}
+    arguments = {name: value for name, value in _plain(call.input).items() if digest(value) != usual.get(name)}
     return digest(call.name, arguments, length=16)
+
+
+def full_call_digest(call: Call, defaults: Json) -> str:
+    """The name of a call with its defaults filled in, under which format 1 remembers it."""
+    return call_digest(replace(call, input={**defaults, **call.input}))
+
+
+def _plain(arguments: Json) -> Json:
+    return json.loads(json.dumps(arguments), parse_float=_plain_number)
 
 
 def _plain_number(text: str) -> float:

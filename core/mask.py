@@ -14,14 +14,14 @@ _URL_PASSWORD = re.compile(
 _NO_PASSWORD = re.compile(
     rb"""
       \d{1,5}[,;|?#&()].*                  # a port, and then other text
-    | \$[A-Za-z_]+ | \$\d | \$\(\w+\) | %\w+% | %(?:\(\w+\))?[sv]   # a variable
+    | \$\$?(?:[a-z_]+|(?-i:[A-Z_][A-Z0-9_]*)|\d|\(\w+\)) | %\w+% | %(?:\(\w+\))?[sv]   # a variable
     | [*x.]+ | (?:(?:my|your|the|db)[-_]?)?(?:pass(?:word|wd)?|pwd?|secret|token|key)   # an example
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _OPEN_URL = re.compile(rb":/?\Z|://[^\s/]{0,400}\Z")
 _OPEN_URL_BYTES = 403
-_SHORTEST_LINE = 16
+_SHORTEST_LINE = 8
 """Of a secret with several lines, those at least this long are masked by themselves."""
 
 
@@ -29,8 +29,10 @@ def spellings(secret: str) -> set[bytes]:
     """The forms in which a program is likely to print a secret."""
     raw = secret.encode(errors="surrogateescape").strip()
     lines = {line.strip() for line in raw.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
-    escaped = [quote(raw, safe=""), quote_plus(raw), json.dumps(secret.strip())[1:-1]]
-    return {raw, *lines, *(text.encode() for text in escaped)}
+    text = raw.decode(errors="replace")
+    quoted = [json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)]
+    escaped = [quote(raw, safe=""), quote_plus(raw), *(one[1:-1] for one in quoted)]
+    return {raw, b"\r\n".join(raw.splitlines()), *lines, *(one.encode() for one in escaped)}
 
 
 def with_mask_note(text: str) -> str:

@@ -54,6 +54,7 @@ class Caller:
     time_ms: int
     allowance: Allowance
     tool_queue: str | None = None
+    revision_queue: str | None = None
     output_chars: int = OUTPUT_CHARS
 
 
@@ -280,6 +281,8 @@ class Open(Tagged):
     project: Project | None = None
     tool_queue: str | None = None
     """The host that a sub-agent's caller, or a dead letter's run, is bound to."""
+    caller_queue: str | None = None
+    """Where the workers listen that have the tools of a sub-agent's caller, and so have the sub-agent."""
     terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
     loosen: str | None = None
 
@@ -322,6 +325,8 @@ class Request:
     """Activities count from 1, and the journal is their entries in that order."""
     opening: int = 0
     """The number of the activity whose `Opening` holds."""
+    revision: str = ""
+    """The digest in that `Opening`. Its activity may have had several tries, on workers that differ."""
     work: Work | None = None
     entries: tuple[Entry, ...] = ()
     trace: str
@@ -344,6 +349,8 @@ class Opening:
     """Where the tools run, if they need one host's files."""
     indexed: bool = False
     """The server has our search attributes."""
+    absent_terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
+    """Of tools that the run has had. They hold again if such a tool comes back."""
     problems: dict[str, str] = field(default_factory=dict[str, str])
     """By name, the MCP servers that did not start."""
     changes: str = ""
@@ -362,9 +369,9 @@ class Opening:
 
 @dataclass(frozen=True)
 class Declined:
-    """A worker's word that it did nothing, because its tools are not those that the run has."""
+    """A worker's word that it did nothing, and what the run is to do instead."""
 
-    worker_is: Literal["newer", "older"]
+    advice: Literal["take_my_tools", "find_your_tools", "ask_another"]
     queue: str | None = None
     """Where the workers with its revision listen."""
 

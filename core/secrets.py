@@ -7,13 +7,17 @@ import re
 from urllib.parse import unquote
 
 _SECRET_ANYWHERE = re.compile("KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
+_SECRET_ENDING = re.compile(rf"(?:{_SECRET_ANYWHERE.pattern})S?\d*$")
 _SECRET_PARTS = {"PWD", "PW", "PASS", "PAT", "AUTH", "COOKIE", "JWT"}
 _NOT_SECRET = re.compile(r"PWD|SSH_AUTH_SOCK|GIT_CONFIG_KEY_\d+")
 _OWN_CREDENTIAL = re.compile(
     r"(?:ANTHROPIC|OPENAI|TEMPORAL|OTEL|TIMEWARD)_\w*(?:KEY|TOKEN|SECRET|AUTH|HEADERS|GRPC_META|CLIENT_CERT)\w*",
     re.IGNORECASE,
 )
-_DESCRIPTIVE_ENDINGS = {"NAME", "PATH", "FILE", "DIR", "URL", "URI", "ENDPOINT", "HOST", "PREFIX", "TYPE", "ALGORITHM"}
+_DESCRIPTIVE_ENDINGS = {
+    "NAME", "PATH", "FILE", "DIR", "URL", "URI", "ENDPOINT", "HOST", "PREFIX", "TYPE", "ALGORITHM",
+    "BACKEND", "PROVIDER", "ISSUER", "AUDIENCE", "EMAIL", "USER", "USERNAME", "HEADER", "REGION", "MODEL", "FORMAT",
+}  # fmt: skip
 _PASSWORD_IN_VALUE = re.compile(
     r"://[^\s/:@]{0,128}:(?P<in_url>[^\s/]{1,256})@|\b(?:password|pwd)=(?P<in_dsn>[^\s;&]{1,256})", re.IGNORECASE
 )
@@ -40,7 +44,7 @@ def guessed_secrets(name: str, value: str) -> set[str]:
         # A header such as `Authorization=Bearer abc123` holds its token among other words.
         pieces = re.split(r"%20|[\s,;:=]", value)
         candidates |= {piece for piece in pieces if any(map(str.isdigit, piece))}
-    if _has_secret_name(name) and _parts(name)[-1] not in _DESCRIPTIVE_ENDINGS:
+    if _names_a_secret_value(name):
         candidates.add(value)
     return {candidate for candidate in candidates if not _is_ordinary(candidate)}
 
@@ -49,6 +53,14 @@ def _has_secret_name(name: str) -> bool:
     if _NOT_SECRET.fullmatch(name):
         return False
     return bool(_SECRET_ANYWHERE.search(name) or _SECRET_PARTS.intersection(_parts(name)) or is_own_credential(name))
+
+
+def _names_a_secret_value(name: str) -> bool:
+    """Whether a name says that its value is the secret itself, as `TOKENIZER` and `AUTH_EMAIL` do not."""
+    parts = _parts(name)
+    if not _has_secret_name(name) or parts[-1] in _DESCRIPTIVE_ENDINGS:
+        return False
+    return parts[-1] in _SECRET_PARTS or is_own_credential(name) or any(map(_SECRET_ENDING.search, parts))
 
 
 def _parts(name: str) -> list[str]:

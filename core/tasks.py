@@ -16,4 +16,8 @@ async def alongside(*companions: Coroutine[Any, Any, object]) -> AsyncGenerator[
             for task in tasks:
                 task.cancel()
     except BaseExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        first = errors.exceptions[0]
+    else:
+        return
+    # Outside the handler, so that the error keeps its own cause.
+    raise first

@@ -23,6 +23,7 @@ from ..core.protocol import (
     FailedCall,
     Open,
     Opening,
+    Redrive,
     Request,
     Response,
     Settlement,
@@ -117,6 +118,8 @@ class Execution:
     """By the event that scheduled each."""
     verdicts: dict[str, Verdict] = field(default_factory=dict[str, Verdict])
     """By token, the first answer to each approval. No worker may have seen it yet."""
+    redrives: dict[int, Redrive] = field(default_factory=dict[int, Redrive])
+    """By its turn, the first order for each redrive of a dead letter."""
     children: dict[str, Child] = field(default_factory=dict[str, Child])
 
     cancel_requested: bool = False
@@ -246,6 +249,9 @@ class Execution:
             self.verdicts.setdefault(verdict.token, verdict)
         elif self.version1:
             self.version1.signal(name, payload.data)
+        elif name == SIGNAL_NAMES[Redrive]:
+            order = wire.load(Redrive, payload.data)
+            self.redrives.setdefault(order.seen, order)
 
     async def _close(self, event: HistoryEvent) -> None:
         self.closed = _CLOSINGS[event.event_type]

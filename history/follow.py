@@ -124,6 +124,8 @@ class _Follower:
         self._handle = client.get_workflow_handle(run_id, run_id=position.execution_id)
         self._execution = Execution(codec_for(client, run_id), position.execution_id)
         self._shown: dict[int, _Shown] = {}
+        self._local: set[int] = set()
+        """The attempts that this process has been seen to make, whose heartbeats would be stale."""
         """By activity."""
         self._children: dict[str, asyncio.Task[None]] = {}
 
@@ -203,6 +205,7 @@ class _Follower:
 
     def _show_local_output(self, number: int) -> None:
         if number in self._shown and (snapshot := live.snapshot_of(self._execution.id, number)):
+            self._local.add(number)
             self._shown[number].update(snapshot)
 
     async def _show_remote_output(self) -> None:
@@ -210,7 +213,7 @@ class _Follower:
         codec = self._execution.codec
         while True:
             await asyncio.sleep(_ASK_SERVER_S)
-            remote = {number for number in self._shown if not live.snapshot_of(self._execution.id, number)}
+            remote = self._shown.keys() - self._local
             if not remote:
                 continue
             with suppress(RPCError, ValueError):

@@ -92,11 +92,15 @@ class _Judge(Interceptor):
         compare = self._compare
 
         class Outbound(WorkflowOutboundInterceptor):
+            """Sees each activity that the workflow starts."""
+
             def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
                 compare(unpack(Request, input.args[0].payload))
                 return super().start_activity(input)
 
         class Inbound(WorkflowInboundInterceptor):
+            """Puts `Outbound` in place."""
+
             def init(self, outbound: WorkflowOutboundInterceptor) -> None:
                 super().init(Outbound(outbound))
 

@@ -43,8 +43,9 @@ def closing_entries(execution: Execution, calls: Sequence[Call], manifest: Manif
                 decision = Decision("done") if outcome.ok else Decision("report", "the run was stopped from outside")
                 yield Attempted(receipt_of(attempt, tool.policy, outcome, decision, now_ms=activity.scheduled_at))
         last = attempts[-1][0] if attempts else None
+        stood_in = bool(attempts) and attempts[-1][1].role == "fallback"
         if last and last.outcome:
-            text = ""
+            text = f"{call.name} failed, so {attempts[-1][1].call.name} ran in its place:" if stood_in else ""
         elif last or may_have_delegated:
             text = _NOT_RECORDED.text
         else:
@@ -57,7 +58,7 @@ def closing_entries(execution: Execution, calls: Sequence[Call], manifest: Manif
             text=text,
             source=last.request.number if last and last.outcome else None,
             remark=MAY_HAVE_HAPPENED.format(call.name) if unknown else "",
-            certain=writes.get(call.id) if succeeded and not unknown else None,
+            certain=writes.get(call.id) if succeeded and not unknown and not stood_in else None,
             masked=bool(last and last.outcome and last.outcome.masked),
         )
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ..core import wire
 from ..core.attempt import Attempt
-from ..core.digest import call_digest, digest
+from ..core.digest import digest, full_call_digest
 from ..core.health import Health
 from ..core.journal import (
     Answered,
@@ -197,7 +197,7 @@ class Version1:
 
     def _digest(self, call: Call) -> str:
         spec = self._opening and self._opening.manifest.tools.get(call.name)
-        return call_digest(call, spec.defaults if spec else None)
+        return full_call_digest(call, spec.defaults if spec else {})
 
     def _entries(self, old: Json) -> Iterator[Entry]:
         source = int(old["source"]) if old.get("source") else None

@@ -37,7 +37,9 @@ class ScriptedModel:
         self._next: Callable[[Json], Line] = (
             script if callable(script) else lambda _: next(lines, ApiError(400, "the script has no more replies"))
         )
-        self._summary, self._context_tokens, self._ids = summary, context_tokens, itertools.count(1)
+        self._summary = summary
+        self._context_tokens = context_tokens
+        self._ids = itertools.count(1)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -68,7 +70,8 @@ class ScriptedModel:
     def reply_to(self, body: bytes, openai: bool) -> ApiError | tuple[Turn, list[Json], dict[str, int]]:
         if len(body) > _REQUEST_BYTES:
             return ApiError(413, "the request is too large", "request_too_large")
-        request, tokens = json.loads(body), len(body) // CHARS_PER_TOKEN
+        request = json.loads(body)
+        tokens = len(body) // CHARS_PER_TOKEN
         if self.keeps_requests:
             self.requests.append(request)
         if problem := next((openai_problems if openai else anthropic_problems)(request), None):
@@ -119,10 +122,12 @@ class _Handler(BaseHTTPRequestHandler):
             super().finish()
 
     def do_POST(self) -> None:
-        openai, size = self.path.endswith("/chat/completions"), int(self.headers["Content-Length"])
+        openai = self.path.endswith("/chat/completions")
+        size = int(self.headers["Content-Length"])
         if len(body := self.rfile.read(size)) < size:
             raise ConnectionResetError
-        stream, reply = OpenAIStream() if openai else AnthropicStream(), self.server.model.reply_to(body, openai)
+        stream = OpenAIStream() if openai else AnthropicStream()
+        reply = self.server.model.reply_to(body, openai)
         if isinstance(reply, ApiError):
             body = json.dumps(stream.error(reply)).encode()
             self._begin(

@@ -90,7 +90,8 @@ def _conversation(messages: Sequence[Json]) -> Iterator[str]:
     seen: set[str] = set()
     waiting: list[str] = []
     for index, message in enumerate(messages):
-        blocks, at = _blocks(message), f"messages.{index}"
+        blocks = _blocks(message)
+        at = f"messages.{index}"
         if not blocks or (index == 0 and message["role"] != "user"):
             yield f"{at}: it is empty, or opens the conversation without being the user's"
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]

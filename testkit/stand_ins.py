@@ -19,7 +19,8 @@ class Hang:
 
     def __init__(self) -> None:
         self.calls: list[Json] = []
-        self._released, self._answer = threading.Event(), ""
+        self._released = threading.Event()
+        self._answer = ""
 
     def __call__(self, **arguments: Any) -> str:
         self.calls.append(arguments)

@@ -25,6 +25,8 @@ def _arguments(block: Json) -> list[str]:
 
 @dataclass(frozen=True)
 class AnthropicStream:
+    """A reply as the events of Anthropic's API."""
+
     keep_alive = b'event: ping\ndata: {"type": "ping"}\n\n'
 
     def error(self, error: ApiError) -> Json:
@@ -73,6 +75,8 @@ class AnthropicStream:
 
 @dataclass(frozen=True)
 class OpenAIStream:
+    """A reply as the chunks of OpenAI's chat API."""
+
     keep_alive = b": keep-alive\n\n"
 
     def error(self, error: ApiError) -> Json:

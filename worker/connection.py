@@ -34,6 +34,8 @@ from .server import Server, running_server, start_server
 
 _CONNECT_S = 4
 _RETENTION = Duration(seconds=30 * 86_400)
+STAND_IN = " (stand-in)"
+"""Ends the identity of a worker that serves only some of its queue's runs."""
 _LONG_POLL_S = 70
 _LEAST_RETENTION_MS = 86_400_000
 _ASK_AGAIN_S = 10
@@ -83,14 +85,15 @@ class Connection:
                 self._retention_ms = namespace.config.workflow_execution_retention_ttl.ToMilliseconds()
         return self._retention_ms
 
-    async def has_worker(self, queue: str, *, activities: bool = False) -> bool:
+    async def has_worker(self, queue: str, *, activities: bool = False, stand_ins: bool = True) -> bool:
         """Whether a worker polls a queue. One on another host is still listed for a minute after it has left."""
         kind = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY if activities else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
         request = DescribeTaskQueueRequest(
             namespace=self.client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
         )
         pollers = (await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers
-        return any(p.last_access_time.ToSeconds() > time() - _LONG_POLL_S and _may_live(p.identity) for p in pollers)
+        recent = [poller.identity for poller in pollers if poller.last_access_time.ToSeconds() > time() - _LONG_POLL_S]
+        return any(_may_live(identity) for identity in recent if stand_ins or not identity.endswith(STAND_IN))
 
     async def revive(self) -> None:
         """Start the embedded server again if it has died."""
@@ -110,7 +113,7 @@ class Connection:
 
 def _may_live(identity: str) -> bool:
     """Whether a poller may still be there. Of one on this host, we can know better than the server."""
-    pid, _, host = identity.partition("@")
+    pid, _, host = identity.removesuffix(STAND_IN).partition("@")
     if host != socket.gethostname() or not pid.isdigit():
         return True
     with suppress(psutil.Error):

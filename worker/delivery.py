@@ -74,6 +74,7 @@ class Deliveries:
             pending.cancel()
 
     def _insure(self, request: Request, running: RunningAttempt, send: Callable[[], Awaitable[None]]) -> None:
+        """Plan to send a response again, unless its receipt is seen first."""
         attempt = running.attempt
         if attempt.check_only or running.halted == "worker_lost":
             return

@@ -1,4 +1,8 @@
-"""The one activity function. It is dynamic, so that each activity can bear its tool's name."""
+"""The one activity function. It is dynamic, so that each activity can bear its tool's name.
+
+An attempt goes from `perform` to `_attempt` (heartbeats, delivery), `_respond` (errors) and `_make` (deploys), and then
+to `ModelCaller.attempt`, or to `Toolbox.attempt`, which checks the arguments and runs the tool.
+"""
 
 import asyncio
 import time
@@ -53,7 +57,9 @@ class Dispatch:
     """Without one it can only record, which is enough to wind a cancelled run up."""
     claims: Claims | None
     winding_up: bool = False
-    """The run is cancelled, though its workflow may not know yet."""
+    """Its one run is cancelled, though the workflow may not know yet."""
+    only_for: set[str] | None = None
+    """On a queue that others share: the runs that it was brought for. It declines the work of all others."""
     deliveries: Deliveries = field(default_factory=Deliveries)
 
     @activity.defn(dynamic=True)
@@ -64,6 +70,8 @@ class Dispatch:
         if self.claims and request.address != address:
             raise _rejection("copy")
         await self._observe(request)
+        if request.work and await self._is_for_another_worker(request):
+            return await send_pages(Response(request.address, declined=Declined("ask_another")))
         if isinstance(request.work, Attempt):
             return await self._attempt(request, request.work)
         if request.work is None:
@@ -76,6 +84,16 @@ class Dispatch:
             raise _rejection("copy") from None
         except TimewardError as error:
             raise OrdinaryFailureError(str(error), type="TimewardError") from None
+
+    async def _is_for_another_worker(self, request: Request) -> bool:
+        run_id = activity.info().workflow_id or ""
+        is_sub_agent = len(request.agent) > 1
+        if self.only_for is not None:
+            return not any(run_id == own or (is_sub_agent and run_id.startswith(f"{own}.")) for own in self.only_for)
+        # A rolling deploy has added a sub-agent, and this worker is one of the old.
+        queue = isinstance(request.work, Open) and request.work.caller_queue
+        lacks_it = self.agent and not self.agent.worker.member(request.agent)
+        return bool(queue and lacks_it and await self.connection.has_worker(queue, activities=True))
 
     async def _observe(self, request: Request) -> None:
         """Take note of the journal entries that an activity carries."""
@@ -123,8 +141,12 @@ class Dispatch:
         execution_id = info.workflow_run_id or ""
         running = RunningAttempt(info.workflow_id or "", attempt, partial(live.announce, execution_id, request.number))
         with Heartbeat(running) as heartbeat, live.offering(execution_id, request.number, lambda: running.snapshot):
-            response = await _uninterrupted(self._respond(request, running, heartbeat), running)
-            return await self.deliveries.deliver(request, response, running)
+
+            async def make_and_deliver() -> RawValue:
+                response = await self._respond(request, running, heartbeat)
+                return await self.deliveries.deliver(request, response, running)
+
+            return await _uninterrupted(make_and_deliver(), running)
 
     async def _respond(self, request: Request, running: RunningAttempt, heartbeat: Heartbeat) -> Response:
         """Make an attempt, or decline it. Whatever goes wrong on the way is its outcome."""
@@ -155,16 +177,16 @@ class Dispatch:
         member = self.agent.worker.member(request.agent)
         if not member:
             gone = Outcome(f"It did not run: {_no_such_agent(request)}.", "permanent")
-            return gone if attempt.stranded else Declined("older")
+            return gone if attempt.stranded else Declined("find_your_tools")
         is_model = attempt.role in MODEL_ROLES
         cached = await self.agent.worker.cache.of(request, folded=is_model)
         opening = cached.openings[request.opening]
         if is_model:
-            declined = await deployment.objection(opening, fits=True, stranded=attempt.stranded)
+            declined = await deployment.decline(opening, fits=True, stranded=attempt.stranded)
             result = declined or await member.models.attempt(running, opening.manifest, cached)
         else:
             preparation = Preparation(fence=self._fence(request, heartbeat), run_context=cached.context)
-            result = await _use_tool(member, deployment, opening, running, preparation)
+            result = await _attempt_tool(member, deployment, opening, running, preparation)
         if isinstance(result, Outcome):
             cached.add_outcome(request.number, result)
         return result
@@ -183,13 +205,13 @@ class Dispatch:
         return fence
 
 
-async def _use_tool(
+async def _attempt_tool(
     member: Member, deployment: Deployment, opening: Opening, running: RunningAttempt, preparation: Preparation
 ) -> Outcome | Declined:
     """Run a tool, unless this worker's version of it is not one that the run may use."""
     tool = await member.toolbox.find(running)
     fits = deployment.fits(tool and tool.spec, opening)
-    if declined := await deployment.objection(opening, fits=fits, stranded=running.attempt.stranded):
+    if declined := await deployment.decline(opening, fits=fits, stranded=running.attempt.stranded):
         return declined
     assert tool
     return await member.toolbox.attempt(tool, running, preparation)

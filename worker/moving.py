@@ -1,6 +1,7 @@
 """Moving an open run or dead letter from an older format to a new execution, since today's code cannot replay it."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from time import time_ns
 from typing import Any
@@ -16,13 +17,15 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from ..core.journal import Asked
+from ..core.journal import Asked, Attempted
 from ..core.messages import open_calls
 from ..core.protocol import FORMAT_VERSION, FailedCall, Origin, Start
+from ..core.revision import Terms
 from ..history.dead_letters import dead_letter_of
-from ..history.execution import MOVED, Execution
-from ..history.read import read_run, successor_of_moved
+from ..history.execution import MOVED
+from ..history.read import NotFoundError, read_run, successor_of_moved
 from ..history.record import RunRecord
+from ..history.unfinished import closing_entries
 from ..history.version1 import is_version1
 from .claims import Claims, CopyError
 from .logs import logger
@@ -36,7 +39,7 @@ async def move(client: Client, run_id: str, execution_id: str, claims: Claims | 
     while record.running and any(one.attempt and one.attempt.fenced for one in record.last.open_activities.values()):
         await asyncio.sleep(0.5)
         record = await read_run(client, run_id, execution_id, whole=False)
-    reason = _why_not_go_on(record.last, claims) or MOVED
+    reason = _why_not_go_on(record, claims) or MOVED
     try:
         await client.get_workflow_handle(run_id, run_id=execution_id).terminate(reason=reason)
     except RPCError as error:
@@ -46,7 +49,7 @@ async def move(client: Client, run_id: str, execution_id: str, claims: Claims | 
     record = await read_run(client, run_id, execution_id, whole=False)
     if not record.last.moved:
         return
-    successor = _next_failed_call(record) if record.last.failed_call else _next_start(record)
+    successor = await _next_failed_call(client, record) if record.last.failed_call else _next_start(record)
     if not await start_execution(client, run_id, successor, after=execution_id, title=record.task):
         await successor_of_moved(client, run_id, execution_id)
 
@@ -64,6 +67,8 @@ class Mover(Interceptor):
         mover = self
 
         class Inbound(WorkflowInboundInterceptor):
+            """Holds an old execution still while it is moved."""
+
             async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
                 if input.args and is_version1(input.args[0].payload.data):
                     info = workflow.info()
@@ -91,10 +96,15 @@ class Mover(Interceptor):
             del self._moving[execution_id]
 
 
-def _why_not_go_on(execution: Execution, claims: Claims | None) -> str:
+def _why_not_go_on(record: RunRecord, claims: Claims | None) -> str:
+    execution = record.last
     if execution.cancel_requested:
         return "it was cancelled"
     start = execution.start
+    if start and record.ended:
+        return "it had ended"
+    if start and _destructive_call_failed(record):
+        return "timeward was upgraded as a destructive call failed; see what it did, and then resume the run"
     if start and start.caller:
         return "its caller has moved to timeward's current format"
     if start and start.call and any(one.attempt and not one.never_began for one in execution.activities.values()):
@@ -105,6 +115,15 @@ def _why_not_go_on(execution: Execution, claims: Claims | None) -> str:
     except CopyError:
         return "its input is a copy"
     return ""
+
+
+def _destructive_call_failed(record: RunRecord) -> bool:
+    """Whether the old workflow, had it gone on, might have escalated."""
+    if not record.opening:
+        return False
+    entries = closing_entries(record.last, open_calls(record.conversation.messages), record.opening.manifest)
+    receipts = [entry.receipt for entry in entries if isinstance(entry, Attempted)]
+    return any(receipt.effect == "destructive" and receipt.result != "ok" for receipt in receipts)
 
 
 def _next_start(record: RunRecord) -> Start:
@@ -130,13 +149,21 @@ def _next_start(record: RunRecord) -> Start:
     )
 
 
-def _next_failed_call(record: RunRecord) -> FailedCall:
+async def _next_failed_call(client: Client, record: RunRecord) -> FailedCall:
     dead_letter = dead_letter_of(record)
+    failed = record.failed_call
+    # The old format does not say whether a person approved the call, or a check did. Its run's manifest does.
+    spec = None
+    with suppress(NotFoundError):
+        opening = (await read_run(client, failed.run, whole=False, before_step=failed.step)).opening
+        spec = opening and opening.manifest.tools.get(failed.call.name)
+    by_a_person = spec and all(gate.by != "tool" for gate in spec.gates)
     return replace(
-        record.failed_call,
+        failed,
+        terms=Terms.of(spec) if spec else failed.terms,
+        approved_by=failed.approved_by if by_a_person else None,
         version=FORMAT_VERSION,
         nonce=uuid4().hex,
         issued_at=time_ns() // 1_000_000,
         receipts=dead_letter.receipts,
-        outcome_unknown=dead_letter.outcome_unknown,
     )

@@ -19,7 +19,7 @@ from ..workflows.agent import AgentWorkflow
 from ..workflows.dead_letter import DeadLetterWorkflow
 from . import places
 from .claims import Claims
-from .connection import Connection
+from .connection import STAND_IN, Connection
 from .dispatch import Dispatch, Served
 from .moving import Mover
 from .worker import AgentWorker
@@ -38,10 +38,10 @@ class Duty:
 
     queues: tuple[str, ...]
     """Those of runs and dead letters."""
-    standing: bool
-    """They are the queues of standing workers. So it serves its host's tools too, and lets calls finish on leaving."""
+    shared: bool
+    """Other workers may poll these queues. So it serves its host's tools too, and lets calls finish on leaving."""
     stand_in: bool = False
-    """An operator has brought it for one run, so it serves that run whichever project it is from."""
+    """It is brought for some runs of a shared queue, whichever project they are from, and serves no others."""
     winding_up: bool = False
 
 
@@ -50,6 +50,8 @@ class Polling:
     """Temporal workers that are running."""
 
     tasks: Sequence[asyncio.Task[None]]
+    runs: set[str]
+    """For a stand-in: the IDs of the runs that it serves. Whoever brings it adds theirs."""
 
     async def until_failed(self) -> NoReturn:
         """Wait for one of them to meet a fatal error, and raise that."""
@@ -66,36 +68,45 @@ async def polling(connection: Connection, worker: AgentWorker | None, duty: Duty
     """Take the tasks of some queues for as long as the block runs. Without a worker, no tool or model is run."""
     claims = Claims(connection.home) if connection.server else None
     served = worker and Served(worker, _deployment(connection, worker, duty))
-    dispatch = Dispatch(connection=connection, agent=served, claims=claims, winding_up=duty.winding_up)
+    runs: set[str] = set()
+    dispatch = Dispatch(
+        connection=connection,
+        agent=served,
+        claims=claims,
+        winding_up=duty.winding_up,
+        only_for=runs if duty.stand_in else None,
+    )
     mover = Mover(connection.client, claims)
     make = partial(
         _temporal_worker,
         connection.client,
+        identity=connection.client.identity + (STAND_IN if duty.stand_in else ""),
         activities=[dispatch.perform] if served or duty.winding_up else [],
-        graceful_shutdown_timeout=_UNTIL_CALLS_END if duty.standing else timedelta(0),
+        graceful_shutdown_timeout=_UNTIL_CALLS_END if duty.shared else timedelta(0),
     )
     workflows = [AgentWorkflow, DeadLetterWorkflow]
     workers = [await make(task_queue=queue, workflows=workflows, interceptors=[mover]) for queue in duty.queues]
-    if served and duty.standing:
+    if served and duty.shared:
         # The host's queue is served even with no tool that needs it, for the runs from before a deploy.
         tool_queues = [served.deployment.host_queue, served.deployment.revision_queue()]
         workers += [await make(task_queue=queue) for queue in tool_queues]
+    if served and duty.shared and not duty.stand_in:
         places.remember(connection.home, served.worker.definition, *duty.queues, served.deployment.host_queue)
     tasks = [asyncio.create_task(one.run()) for one in workers]
     pruning = claims and asyncio.create_task(claims.keep_pruned(connection.client, await connection.retention_ms()))
     try:
         await asyncio.sleep(0)
-        yield Polling(tasks)
+        yield Polling(tasks, runs)
     finally:
         if pruning:
             pruning.cancel()
-        for attempt in worker.attempts if worker and duty.standing else ():
+        for attempt in worker.attempts if worker and duty.shared else ():
             if attempt.queued:
                 attempt.halt("worker_lost")
         await mover.close()
         await asyncio.gather(*(one.shutdown() for one, task in zip(workers, tasks, strict=True) if not task.done()))
         await asyncio.gather(*tasks, return_exceptions=True)
-        await dispatch.deliveries.close(wait=duty.standing)
+        await dispatch.deliveries.close(wait=duty.shared)
 
 
 def _deployment(connection: Connection, worker: AgentWorker, duty: Duty) -> Deployment:
@@ -104,13 +115,13 @@ def _deployment(connection: Connection, worker: AgentWorker, duty: Duty) -> Depl
         digest=definition.revision,
         changed_at=definition.changed_at,
         started_at=worker.started_at,
-        project=places.project_of(definition) if duty.standing and not duty.stand_in else None,
+        project=places.project_of(definition) if duty.shared and not duty.stand_in else None,
     )
     return Deployment(
         revision=revision,
         uses_local_files=definition.uses_local_files,
-        queue=places.standing_placements(definition)[0].queue if duty.standing else None,
-        host_queue=places.own_host_queue(definition) if duty.standing else None,
+        queue=places.standing_placements(definition)[0].queue if duty.shared else None,
+        host_queue=places.own_host_queue(definition) if duty.shared else None,
         has_worker=partial(connection.has_worker, activities=True),
     )
 

@@ -33,11 +33,11 @@ async def _loop(run: Run, lifecycle: Lifecycle) -> Ended | None:
     """Take steps until the run ends. Returns None when it is to continue as a new execution."""
     if lifecycle.start.call:
         return await _exec(run, lifecycle.start.call)
-    turn = lifecycle.unfinished_turn
     while True:
-        if turn.open:
-            await run_calls(run, turn, lifecycle.history_is_full)
-        if turn.open:
+        # First come the calls of the last reply, which an earlier execution may have got.
+        if lifecycle.turn.open:
+            await run_calls(run, lifecycle.turn, lifecycle.history_is_full)
+        if lifecycle.turn.open:
             return None
         take_inbox(run)
         if reason := run.interruption():
@@ -62,7 +62,7 @@ async def _loop(run: Run, lifecycle: Lifecycle) -> Ended | None:
 
         run.note(Replied(made.source, reply.context_tokens, reply.context_bytes))
         if reply.calls:
-            turn = Turn(reply.calls, reply.calls, reply.unreadable)
+            lifecycle.turn = Turn.of(reply.calls, reply.unreadable)
         elif reply.rejection:
             run.note(Said(f"Your answer does not fit the schema: {reply.rejection}\nAnswer again, with JSON alone."))
         elif reply.stop == "done" and not run.mailbox.messages:

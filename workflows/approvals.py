@@ -1,5 +1,6 @@
 """Waiting for a person. The wait is a timer, so it is durable and holds no worker."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from temporalio import workflow
@@ -56,18 +57,23 @@ async def _answer(use: Use, approval: Approval) -> Verdict:
     def is_over() -> bool:
         return approval.token in mailbox.verdicts or use.stopped()
 
-    while not is_over():
+    while not is_over() and now_ms() < approval.expires_at:
         run.waiting_for(why)
-        await sleep_unless(lambda: is_over() or bool(mailbox.loosen), approval.expires_at - now_ms(), why)
-        if is_over() or not (loosen := mailbox.loosen):
-            break
-        await run.loosen_if_told()
-        if (spec := run.manifest.tools.get(use.spec.name)) and not spec.gates:
-            mailbox.put(Verdict(approval.token, True, loosen.by, "the file that they named asks for no approval"))
+        await _until_answer_or_new_tools(run, is_over, approval.expires_at - now_ms(), why)
+        spec = run.manifest.tools.get(use.spec.name)
+        if run.loosened_by and spec and not spec.gates:
+            mailbox.put(Verdict(approval.token, True, run.loosened_by, "the file that they named asks for no approval"))
     silence = Verdict(
         approval.token, False, "", "the call was cancelled" if use.stopped() else "nobody answered in time"
     )
     return mailbox.verdicts.pop(approval.token, silence)
+
+
+async def _until_answer_or_new_tools(run: Run, is_over: Callable[[], bool], ms: int, why: str) -> None:
+    opening = run.opening
+    await sleep_unless(lambda: is_over() or bool(run.mailbox.loosen) or run.opening is not opening, ms, why)
+    if not is_over():
+        await run.loosen_if_told()
 
 
 def _same_question(one: Approval, other: Approval) -> bool:

@@ -11,7 +11,7 @@ from ..core.attempt import MODEL_ROLES, Attempt
 from ..core.budget import PREPARATION_MS
 from ..core.outcome import LOST_BEFORE_IT_BEGAN, NOT_BEGUN, TAIL_CHARS, Outcome
 from ..core.protocol import CHECK_ACTIVITY, MODEL_ACTIVITY, REJECTIONS, Reopen, Snapshot
-from .clock import now_ms
+from .clock import cancel_requested, now_ms
 from .display import attempt_summary, literal
 from .journal import ONCE, ActivityOptions
 from .run import PICKUP_MS, Run
@@ -54,10 +54,10 @@ async def attempt_on_worker(
         if sent.response and sent.response.outcome:
             return Made(sent.response.outcome, sent.number)
         declined = sent.response and sent.response.declined
-        if declined and declined.worker_is == "newer":
+        if declined and declined.advice == "take_my_tools":
             declines += 1
             await run.reopen(declined.queue, Reopen(), instead_of=opening, stop=stop)
-        elif declined and opening.revision_queue:
+        elif declined and opening.revision_queue and queue != opening.revision_queue:
             # During a rolling deploy, a worker that has the run's own tools is to make the attempt.
             queue = opening.revision_queue
         elif declined or (_never_picked_up(sent.error) and queue != usual_queue):
@@ -65,6 +65,9 @@ async def attempt_on_worker(
             attempt = replace(attempt, stranded=True)
             queue = usual_queue
             pickup_ms = _longer(pickup_ms)
+        elif _never_picked_up(sent.error) and cancel_requested():
+            # A reset or a notice is owed even after a cancel, but must not keep the run open for ever.
+            return Made(NOT_BEGUN)
         elif _never_picked_up(sent.error):
             # The run's host has no worker. After a deploy, the agent may no longer need that host.
             await run.reopen(None, Reopen(only_if_newer=True), instead_of=opening, stop=stop)

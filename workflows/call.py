@@ -1,12 +1,13 @@
 """One call of the model's, from its first check to its result: quarantine, the tool, a dead letter, the fallback."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from temporalio import workflow
 
 from ..core import wire
 from ..core.budget import Limits
-from ..core.digest import call_digest, digest
+from ..core.digest import call_digest, digest, full_call_digest
 from ..core.health import Health, Standing
 from ..core.journal import MAY_HAVE_HAPPENED, Answered, Fared, Filed
 from ..core.manifest import ToolSpec
@@ -51,7 +52,7 @@ async def run_call(
 ) -> CallResult:
     """Use the tool that a call names, and then each fallback for as long as the policy says so."""
     spec, problem = _tool_for(run, call, by_operator=by_operator)
-    asked = call_digest(call, spec.defaults)
+    asked = _remembered_digest(call, spec, run.state.in_doubt)
     earlier_key = run.state.in_doubt.get(asked)
     use = Use(
         run=run,
@@ -61,16 +62,15 @@ async def run_call(
         clock=clock,
         key=earlier_key or digest(run.state.trace, run.id, run.state.step, call.id),
         share=share,
-        asked=asked,
+        acts_for=asked,
         in_doubt=bool(earlier_key),
         dead_letter=_dead_letter_id(run, call, spec),
     )
+    if problem or unreadable:
+        return _result(call, [(use, use.refuse(Outcome(problem or unreadable, "invalid_input")))])
     uses: list[tuple[Use, Used]] = []
     while True:
-        if problem or unreadable:
-            used = use.refuse(Outcome(problem or unreadable, "invalid_input"))
-        else:
-            used = await _use_unless_quarantined(use)
+        used = await _use_unless_quarantined(use)
         if used.decision.action in ("dead_letter", "escalate"):
             await _file_dead_letter(use, used)
         uses.append((use, used))
@@ -90,10 +90,18 @@ def _tool_for(run: Run, call: Call, *, by_operator: bool) -> tuple[ToolSpec, str
     return spec, ""
 
 
+def _remembered_digest(call: Call, spec: ToolSpec, remembered: Collection[str]) -> str:
+    """The digest of a call, in the form in which the run remembers it, if it does."""
+    if remembered and (full := full_call_digest(call, spec.defaults)) in remembered:
+        return full
+    return call_digest(call, spec.defaults)
+
+
 async def _use_unless_quarantined(use: Use) -> Used:
     run = use.run
     name = use.spec.name
-    if run.state.escalated_calls and use.digest in run.state.escalated_calls.values():
+    escalated = run.state.escalated_calls.values()
+    if escalated and _remembered_digest(use.call, use.spec, escalated) in escalated:
         return use.refuse(_LEFT_TO_AN_OPERATOR)
     health = run.state.health_of(name)
     if not health.admits(now_ms()):
@@ -132,7 +140,7 @@ def _fallback_of(use: Use, spec: ToolSpec, offered: dict[str, object]) -> Use:
         clock=use.clock,
         key=use.key,
         share=use.share,
-        asked=use.asked,
+        acts_for=use.acts_for,
         in_doubt=use.in_doubt or _is_unknown(use),
         dead_letter=_dead_letter_id(use.run, call, spec),
     )
@@ -218,8 +226,8 @@ def _result(call: Call, uses: list[tuple[Use, Used]]) -> CallResult:
         source=used.source,
         remark=MAY_HAVE_HAPPENED.format(" and ".join(unknown)) if unknown else "",
         standing=_standing(last, outcome),
-        certain=first.asked if is_certain and first.asked in first.run.state.in_doubt else None,
-        fingerprint=None if outcome.cancelled else digest(first.asked, outcome.text, outcome.images, length=8),
+        certain=first.acts_for if is_certain and first.acts_for in first.run.state.in_doubt else None,
+        fingerprint=None if outcome.cancelled else digest(first.acts_for, outcome.text, outcome.images, length=8),
         tokens=len(outcome.text) // CHARS_PER_TOKEN + IMAGE_TOKENS * len(outcome.images),
         bytes=len(outcome.text.encode()) + sum(len(image["source"]["data"]) for image in outcome.images),
         masked=outcome.masked,

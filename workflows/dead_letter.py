@@ -142,7 +142,7 @@ class _DeadLetter:
             redriven_by=order.by,
             attempts=sum(receipt.tool == call.name for receipt in earlier),
         )
-        use.asked = use.digest
+        use.acts_for = use.digest
         # An approval is for one call with its exact arguments.
         if failed.approved_by and call == failed.call and failed.approved_digest in (None, use.digest):
             use.approved_by = failed.approved_by
@@ -154,11 +154,11 @@ class _DeadLetter:
         failed = self._failed
         if use.spec.policy.repeatable:
             return ""
-        # An escalation asks the operator to judge just this doubt, so their redrive is the answer to it.
-        if not failed.escalated and use.call == failed.call:
-            if any(receipt.outcome_unknown for receipt in self._receipts):
+        if use.call == failed.call:
+            if any(receipt.outcome_unknown or receipt.result == "ok" for receipt in self._receipts):
                 return "an earlier redrive may have made this write"
-            if failed.outcome_unknown or failed.in_doubt:
+            # An escalation asks the operator to judge its own call's doubt, so their redrive is the answer to that.
+            if failed.in_doubt or (failed.outcome_unknown and not failed.escalated):
                 return "its run may have made this write already, in a call whose outcome is unknown"
         work = FindRepeat(
             run=failed.run,

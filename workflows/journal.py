@@ -12,10 +12,12 @@ from ..core import wire
 from ..core.attempt import Attempt
 from ..core.journal import Entry
 from ..core.protocol import RECORD_ACTIVITY, Request, Response, Span, Work, execution_tag
+from .clock import cancel_requested, sleep_unless
 from .payloads import Pages, pack
 
 ONCE = RetryPolicy(maximum_attempts=1)
 UNTIL_DONE = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=2), maximum_attempts=20)
+_LONG_WAIT_MS = 5000
 _REQUEST_BYTES = 1_500_000
 """Temporal takes a payload of 2 MB."""
 _TASK_BYTES = 2_500_000
@@ -53,8 +55,8 @@ class Journal:
 
     def __init__(self, agent: tuple[str, ...], trace: str, span: Span, pages: Pages) -> None:
         self.span = span
-        self.opening = 0
-        """The number of the activity whose `Opening` holds."""
+        self.opening: tuple[int, str] = (0, "")
+        """The number of the activity whose `Opening` holds, and the digest of its revision."""
         self._agent = agent
         self._trace = trace
         self._pages = pages
@@ -71,7 +73,7 @@ class Journal:
         self._pending_bytes += size
 
     async def flush(self) -> None:
-        """Put the entries into history now, because no other activity is about to.
+        """Put the entries so far into history, because no other activity is about to. A flood of them needs `drain`.
 
         It runs an activity even if none wait. So a release that notes one more entry still replays older histories.
         """
@@ -86,14 +88,35 @@ class Journal:
             await self.flush()
 
     async def send(self, work: Work | None, options: ActivityOptions, stop: Callable[[], bool] = lambda: False) -> Sent:
-        """Run one activity, with the waiting entries in its input. It is cancelled once `stop` holds."""
+        """Have a worker do some work, such as an attempt at a tool. It is cancelled once `stop` holds.
+
+        A worker that is there for other runs declines the work, which is then offered again.
+        """
+        opening = self.opening
+        waited_ms = 0
+        while True:
+            sent = await self._run_activity(work, options, opening, stop)
+            declined = sent.response and sent.response.declined
+            if not declined or declined.advice != "ask_another":
+                return sent
+            # The waits grow without end, so that days of this add little to history.
+            wait_ms = max(min(waited_ms // 2 + 10, _LONG_WAIT_MS), waited_ms // 20)
+            waited_ms += wait_ms
+            await sleep_unless(lambda: stop() or cancel_requested(), wait_ms, "a worker for this run")
+            if stop() or (cancel_requested() and waited_ms > _LONG_WAIT_MS):
+                return Sent(error=exceptions.CancelledError())
+
+    async def _run_activity(
+        self, work: Work | None, options: ActivityOptions, opening: tuple[int, str], stop: Callable[[], bool]
+    ) -> Sent:
+        """Run one activity, with the waiting entries in its input."""
         work_bytes = len(wire.dump(work.call if isinstance(work, Attempt) else work)) if work else 0
         while work and self._pending and work_bytes + self._pending_bytes > _REQUEST_BYTES:
             await self.send(None, _RECORD)
         await self.make_room(min(work_bytes + self._pending_bytes, _REQUEST_BYTES))
         if stop():
             return Sent(error=exceptions.CancelledError())
-        request = self._request(work, room=_REQUEST_BYTES - work_bytes)
+        request = self._request(work, opening, room=_REQUEST_BYTES - work_bytes)
         handle = _start(request, options)
         scheduled_in = _current_task()
         await workflow.wait_condition(lambda: handle.done() or stop())
@@ -116,7 +139,7 @@ class Journal:
                 return
             await _next_task()
 
-    def _request(self, work: Work | None, room: int) -> Request:
+    def _request(self, work: Work | None, opening: tuple[int, str], room: int) -> Request:
         entries: list[Entry] = []
         while self._pending and (self._pending[0][1] <= room or not (entries or work)):
             entry, size = self._pending.popleft()
@@ -128,7 +151,8 @@ class Journal:
             agent=self._agent,
             execution=execution_tag(workflow.info().original_execution_run_id),
             number=self._activities,
-            opening=self.opening,
+            opening=opening[0],
+            revision=opening[1],
             work=work,
             entries=tuple(entries),
             trace=self._trace,

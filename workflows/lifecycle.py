@@ -36,8 +36,8 @@ class Lifecycle:
 
     def __init__(self, start: Start) -> None:
         self.start = start
-        self.unfinished_turn = Turn([], [], {})
-        """The calls that the execution before this one left open."""
+        self.turn = Turn.of([], {})
+        """The model's latest calls. The execution before this one may have left some open."""
         self._run = Run(
             agent=start.agent,
             state=start.state,
@@ -60,13 +60,13 @@ class Lifecycle:
         run = self._run
         try:
             await self._begin()
-            while ended := await loop(run, self):
-                await self._record_ending(ended)
-                # A message that comes in while the end is being recorded still gets its answer.
-                if ended.stop_reason != "end_turn" or self.start.call or not run.mailbox.messages:
+            while True:
+                if ended := await loop(run, self):
+                    await self._record_ending(ended)
+                else:
+                    await self._prepare_rollover()
+                if not self._must_go_on(ended):
                     break
-            else:
-                await self._prepare_rollover()
         except Exception as error:
             workflow.logger.warning("The run failed: %s", error, exc_info=not isinstance(error, OpenError))
             cause = str(error) if isinstance(error, OpenError) else f"{type(error).__name__}: {error}"
@@ -106,6 +106,13 @@ class Lifecycle:
             return True
         return info.get_current_history_length() > _FULL_EVENTS or info.get_current_history_size() > _FULL_BYTES
 
+    def _must_go_on(self, ended: Ended | None) -> bool:
+        """Whether something has come in, while the execution was about to close, that would be lost with it."""
+        mailbox = self._run.mailbox
+        if ended:
+            return ended.stop_reason == "end_turn" and not self.start.call and bool(mailbox.messages)
+        return cancel_requested() or any(call.id in mailbox.cancelled_calls for call in self.turn.open)
+
     async def _begin(self) -> None:
         start = self.start
         run = self._run
@@ -123,13 +130,14 @@ class Lifecycle:
                 with_message=bool(start.origin and start.task),
                 project=start.placement.project,
                 tool_queue=start.caller and start.caller.tool_queue,
+                caller_queue=start.caller and start.caller.revision_queue,
                 loosen=start.loosen.revision if start.loosen and not start.rollover else None,
             )
         )
         opening = run.opening
         run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)
         run.display.indexed = opening.indexed
-        self.unfinished_turn = Turn(last_calls(opening.messages), open_calls(opening.messages), opening.unreadable)
+        self.turn = Turn(last_calls(opening.messages), open_calls(opening.messages), opening.unreadable)
         self._opened_bytes = workflow.info().get_current_history_size()
         self._borrows_since = now_ms() if opening.borrowed else None
         if not start.rollover:

@@ -56,6 +56,8 @@ class Run:
         """Held by the one tool that may write at a time."""
         self.asked_before: list[Approval] = []
         """Approvals that an earlier execution asked for, and whose answers still count."""
+        self.loosened_by: str | None = None
+        """The operator who last named an agent file for this execution."""
         self._reopening = asyncio.Lock()
 
     @property
@@ -111,6 +113,7 @@ class Run:
         async with self._reopening:
             if loosen := self.mailbox.loosen:
                 self.mailbox.loosen = None
+                self.loosened_by = loosen.by
                 await self._reopen(loosen.queue, Reopen(loosen=loosen.revision), cancel_requested)
 
     async def _reopen(self, queue: str | None, work: Reopen, stop: Callable[[], bool]) -> None:
@@ -122,7 +125,7 @@ class Run:
 
     def _take_up(self, opening: Opening, number: int) -> None:
         self.opening = opening
-        self.journal.opening = number
+        self.journal.opening = (number, opening.revision.digest)
         for server, problem in opening.problems.items():
             self.note(Unreachable(server))
             self.note(Notice(f"{server}: {problem}"))

@@ -32,6 +32,12 @@ class Turn:
     open: list[Call]
     """Those that have no result yet. They are taken from here as they get one."""
     unreadable: dict[str, str]
+    """By call ID, what is wrong with arguments that are not JSON."""
+
+    @staticmethod
+    def of(calls: list[Call], unreadable: dict[str, str]) -> "Turn":
+        """A turn whose calls are all open."""
+        return Turn(calls, list(calls), unreadable)
 
 
 def step_clock(run: Run) -> Clock:

@@ -68,6 +68,7 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
             time_ms=attempt.budget.soft_ms,
             allowance=run.state.allowance.split(use.share.agents),
             tool_queue=run.opening.tool_queue,
+            revision_queue=run.opening.revision_queue,
             output_chars=attempt.output_chars,
         ),
     )
@@ -136,4 +137,4 @@ def _outcome_of(result: WorkflowResult) -> Outcome:
         return Outcome("The agent was cancelled.", cancelled=True, killed=True, unknown=True)
     text = f"The agent stopped with {result.stop_reason} after {result.steps} steps.\n{result.output}".strip()
     failure = "timeout" if result.stop_reason == "task_timeout" else "tool_error"
-    return Outcome(text, failure, unknown=True, tail=result.error or text[:200])
+    return Outcome(text, failure, unknown=result.steps > 0, tail=result.error or text[:200])

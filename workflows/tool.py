@@ -96,12 +96,14 @@ async def _attempt(use: Use, attempt: Attempt) -> Made | None:
     run = use.run
     spec = use.spec
     # Reads run side by side, and their fallbacks may be writes.
-    async with run.writing if attempt.fenced and use.asked else nullcontext():
+    async with run.writing if attempt.fenced and use.acts_for else nullcontext():
         if run.manifest.tools.get(spec.name) != spec:
             return None
-        if attempt.fenced and use.asked:
+        if attempt.fenced and use.acts_for:
             own = use.digest if use.role == "fallback" else None
-            run.note(WriteBegan(call=use.call.id, tool=spec.name, digest=use.asked, key=use.key, fallback_digest=own))
+            run.note(
+                WriteBegan(call=use.call.id, tool=spec.name, digest=use.acts_for, key=use.key, fallback_digest=own)
+            )
         if in_workflow := _IN_WORKFLOW.get(spec.kind):
             return await in_workflow(use, attempt, partial(_notify, use))
         heartbeat_ms = spec.policy.limits.heartbeat_ms

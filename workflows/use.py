@@ -54,7 +54,7 @@ class Use:
     clock: Clock
     key: str
     share: Share = field(default_factory=Share)
-    asked: str | None = None
+    acts_for: str | None = None
     """The digest of the call that the model made, if this use acts for that call."""
     in_doubt: bool = False
     """An earlier call for the same write may have had its effect."""

@@ -1,9 +1,12 @@
 """Masks hide secrets and nothing else."""
 
+import json
+from functools import partial
+
 import pytest
 
 from support import results, sh, texts
-from timeward.core.mask import MASK_NOTE
+from timeward.core.mask import MASK_NOTE, Mask, spellings
 from timeward.testkit import call
 
 TOOLS = {name: {"builtin": name} for name in ("bash", "read_file", "write_file", "edit_file")}
@@ -14,11 +17,16 @@ ORDINARY = [
     "postgres://user:password@localhost/db and https://${USER}:${TOKEN}@example.com",
     "FROM registry://image:1.2@sha256:0123abcd",
     "https://example.com:8443,ann@example.com",
+    "git push https://ci:$K8S_TOKEN@example.com https://ci:$$DB_PASS@example.com",
+    'load("bert-base-uncased", client="frontend-application")',
 ]
 
 
 async def test_text_without_a_secret_arrives_byte_for_byte(project, monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    monkeypatch.setenv("TOKENIZER", "bert-base-uncased")
+    monkeypatch.setenv("KEYCLOAK_CLIENT_ID", "frontend-application")
+    monkeypatch.setenv("AUTH_EMAIL", "ann@example.com")
     (project.folder / "file").write_text("\n".join(ORDINARY))
     result = await project.run(TOOLS, [call("read_file", path="file"), call("bash", command="cat file"), "Done."])
     read, printed = texts(result)
@@ -30,6 +38,14 @@ async def test_a_declared_secret_is_masked_however_ordinary_it_looks(project, mo
     monkeypatch.setenv("PHRASE", "orange")
     tools = {"show": sh('echo "it is $PHRASE"', secrets={"PHRASE": "env"})}
     assert texts(await project.run(tools, [call("show"), "Done."])) == [f"it is [masked]\n{MASK_NOTE}"]
+
+
+@pytest.mark.parametrize("secret", ["user=bob\npw=Zx81kq9a", "pä\"ss'Zx81kq9a"])
+@pytest.mark.parametrize(
+    "spell", [repr, json.dumps, partial(json.dumps, ensure_ascii=False), lambda text: text.replace("\n", "\r\n2\t")]
+)
+def test_a_declared_secret_is_masked_however_a_program_spells_it(secret, spell):
+    assert "Zx81kq9a" not in Mask(spellings(secret)).text(f"got {spell(secret)}")
 
 
 async def test_a_masked_result_says_so_and_no_file_tool_stores_the_mask(project):

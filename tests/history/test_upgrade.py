@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import ROOT, by_step, sh
+from support import ROOT, by_step, sh, until
 from timeward.testkit import call
 
 VERSION_1 = "473a1e9"
@@ -87,10 +87,10 @@ def test_a_standing_worker_takes_over_the_open_runs_of_the_first_release(project
     project.cli("start", project.name, "Wait.", "--id", "unbegun")
     del project.env["PYTHONPATH"]
 
-    new = project.worker()
+    project.worker()
     project.cli("approve", "waiting")
     assert project.cli("watch", "waiting", "--json").json["stop_reason"] == "end_turn"
-    new.says("timeward approve unbegun")
+    until(lambda: project.cli("show", "unbegun", "--json").json["pending_approvals"])
     project.cli("deny", "unbegun")
     assert project.cli("watch", "unbegun", "--json").json["stop_reason"] == "end_turn"
     assert sorted(project.lines("log")) == ["drop", "note", "note"]

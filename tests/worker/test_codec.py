@@ -66,6 +66,7 @@ async def test_with_a_key_history_holds_no_plain_text_and_keys_rotate(project, k
         monkeypatch.setenv("TIMEWARD_ENCRYPTION_KEY", key)
         with pytest.raises(TimewardError, match=problem):
             await agent.get(result.id).status()
+    monkeypatch.setenv("TIMEWARD_ENCRYPTION_KEY", OLD)
 
 
 async def test_the_codec_server_decodes_only_for_the_ui(project, kit, monkeypatch):

@@ -116,8 +116,8 @@ async def test_an_on_event_that_raises_is_logged(project, caplog, standing):
 def test_a_run_whose_key_is_lost_is_listed_and_can_be_ended(project, own_home):
     project.prepare({"drop": sh("true", approval="human")}, [call("drop")])
     project.start("run", "agent.yaml", "Go.", "--id", project.id).says("waits for approval").kill()
-    [key] = own_home.glob("*key*")
-    key.unlink()
+    for key in own_home.glob("*key*"):
+        key.unlink()
     [listed] = project.cli("runs", "--json").json
     assert listed["id"] == project.id
     assert listed["unreadable"]
@@ -130,7 +130,7 @@ def test_a_home_in_other_use_keeps_its_mode(project, own_home):
     project.write({"ok": sh("true")})
     project.cli("exec", "agent.yaml", "ok")
     assert own_home.stat().st_mode & 0o777 == 0o755
-    assert {entry.stat().st_mode & 0o077 for entry in own_home.iterdir()} == {0}
+    assert {entry.stat().st_mode & 0o077 for entry in own_home.iterdir() if entry.suffix != ".lock"} == {0}
 
 
 def test_a_kit_stops_the_server_that_it_started(own_home):
@@ -138,3 +138,10 @@ def test_a_kit_stops_the_server_that_it_started(own_home):
         kit.agent(Agent(), ["Done."]).run_sync("Go.")
         assert running_server(own_home)
     assert not running_server(own_home)
+
+
+async def test_an_error_in_the_block_of_a_worker_keeps_its_cause(project):
+    with pytest.raises(ValueError, match="outer") as raised:
+        async with project.agent({}, []).worker():
+            raise ValueError("outer") from KeyError("inner")
+    assert isinstance(raised.value.__cause__, KeyError)

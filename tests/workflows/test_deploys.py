@@ -140,3 +140,70 @@ def test_a_run_never_goes_to_the_worker_of_another_project(project):
     until((ours / "ran").exists)
     assert asyncio.run(RunHandle(project.id).result()).stop_reason == "end_turn"
     assert not (theirs / "ran").exists()
+
+
+def test_a_file_that_is_named_for_one_run_touches_no_other(project):
+    project.prepare({"purge": {**PURGE, "approval": "human"}}, by_step(call("purge"), "Done."))
+    project.write({"purge": PURGE}, "loose.yaml", model="openai:scripted")
+    other = f"{project.id}-other"
+    for run in (other, project.id):
+        project.cli("start", "agent.yaml", "Go.", "--id", run)
+    project.cli("resume", project.id, "--file", "loose.yaml")
+    assert "no worker" in str(project.cli("show", other, "--json").json["waiting_for"])
+    project.start("resume", other).says("waits for approval")
+    assert project.lines("log") == ["purged"]
+
+
+async def test_loosening_frees_each_call_that_waits_and_denies_none(project):
+    script = by_step([call("first"), call("second"), call("third")], "Done.")
+    look = sh("true", effect="read")
+    gated = {**look, "approval": "human"}
+    strict = project.agent({"first": gated, "second": gated, "third": gated}, script)
+    async with strict.worker():
+        handle = await strict.start("Go.", id=project.id)
+        for tool in ("first", "second", "third"):
+            await asked_about(handle, tool)
+    loose = project.agent({"first": look, "second": look, "third": gated}, script)
+    async with loose.worker():
+        resumed = asyncio.create_task(loose.resume(project.id, loosen=True))
+
+        async def two_have_run():
+            return len((await handle.status()).receipts) >= 2
+
+        await soon(two_have_run)
+        assert (await handle.approve()).tool == "third"
+        assert [receipt.result for receipt in (await resumed).receipts] == ["ok"] * 3
+
+
+async def test_a_write_in_doubt_keeps_its_key_across_a_deploy_that_adds_a_default(project):
+    script = by_step(call("pay", n="1"), "First.", call("pay", n="1"), "Done.")
+    pay = sh("echo $TIMEWARD_IDEMPOTENCY_KEY >> keys; sleep 300", timeout="500ms", parameters={"n": None})
+    await project.agent({"pay": pay}, script).run("Go.", id=project.id)
+    pay["parameters"]["memo"] = {"default": "none"}
+    await project.agent({"pay": pay}, script).resume(project.id, "Again.")
+    first, second = project.lines("keys")
+    assert first == second
+
+
+async def test_a_sub_agent_that_a_rolling_deploy_adds_is_run_by_the_new_workers(project):
+    def script(request):
+        asked = sum(message["role"] == "assistant" for message in request["messages"])
+        names = [tool["name"] for tool in request.get("tools", ())]
+        if not names or asked >= 12:
+            return "Done."
+        return call("helper", task=f"Task {asked}.") if "helper" in names else call("look")
+
+    project.write({}, "helper.yaml")
+    old = project.agent({"look": sh("true")}, script)
+    async with old.worker(), project.agent({"helper": {"agent": "helper.yaml"}}, script).worker():
+        result = await (await old.start("Go.")).result()
+    assert {receipt.result for receipt in result.receipts if receipt.tool == "helper"} == {"ok"}
+
+
+async def test_an_approval_holds_again_when_a_tool_comes_back(project):
+    script = by_step("First.", "Second.", call("purge"), "Done.")
+    strict = {**PURGE, "approval": "human", "approval_timeout_ms": 200}
+    await project.agent({"purge": strict}, script).run("Go.", id=project.id)
+    await project.agent({}, script).resume(project.id, "And?")
+    result = await project.agent({"purge": PURGE}, script).resume(project.id, "Purge.")
+    assert story(result) == [("purge", "denied", "report")]

@@ -5,11 +5,15 @@ import random
 
 import pytest
 from journals import check_journal
+from temporalio import activity
 
-from support import by_step, pending, sh, story, texts
+from support import by_step, pending, sh, soon, story, texts
 from timeward import PermanentError, RateLimitedError
 from timeward.core.journal import Notice, Stepped
+from timeward.history.record import RunRecord
 from timeward.testkit import TIMEOUT, ApiError, Turn, call, thinking
+from timeward.worker.delivery import Deliveries
+from timeward.worker.dispatch import Dispatch
 from timeward.workflows.lifecycle import Lifecycle
 from timeward.workflows.run import Run
 
@@ -95,10 +99,54 @@ async def test_a_terminated_run_remembers_the_key_of_a_write_in_doubt(project, k
     agent = project.agent(tools, [call("pay"), call("slow"), call("pay"), call("pay"), "Done."])
     running = asyncio.create_task(agent.run("Go.", id=project.id))
     await kit.running("slow")
-    await (await agent.hosting.connect()).client.get_workflow_handle(project.id).terminate("the disk is full")
+    await (await agent.hosting.connect()).client.get_workflow_handle(project.id).terminate(reason="the disk is full")
     assert "the disk is full" in (await running).error
     (project.folder / "go").touch()
     await agent.resume(project.id)
     timed_out, repeated, fresh = project.lines("keys")
     assert repeated == timed_out
     assert fresh != timed_out
+
+
+@pytest.mark.parametrize("cancel", ["run", "call"])
+async def test_a_cancel_that_comes_while_an_execution_continues_as_new_is_not_lost(project, monkeypatch, cancel):
+    observe = Dispatch._observe
+    calls = [{**call("note", n=n), "id": f"call-{n}"} for n in "12"]
+    agent = project.agent({"note": sh('echo "$1" >> log', "{n}", parameters={"n": None})}, by_step(calls, "Done."))
+    sent = []
+
+    async def cancel_at_the_last_record(dispatch, request):
+        if request.work is None and not sent:
+            sent.append(await agent.get(project.id).cancel("call-2" if cancel == "call" else None))
+        await observe(dispatch, request)
+
+    monkeypatch.setattr(Dispatch, "_observe", cancel_at_the_last_record)
+    monkeypatch.setattr(Lifecycle, "history_is_full", lambda self: self._run.state.step > self.start.state.step)
+    result = await agent.run("Go.", id=project.id)
+    assert result.stop_reason == ("cancelled" if cancel == "run" else "end_turn")
+    assert project.lines("log") == ["1"]
+
+
+async def test_a_cancel_while_a_result_is_on_its_way_does_not_unsay_the_write(project, monkeypatch):
+    deliver = Deliveries.deliver
+    agent = project.agent({"pay": sh("echo paid")}, [call("pay"), "Done."])
+
+    async def interrupted(deliveries, request, response, running):
+        if request.work.fenced:
+            await agent.get(project.id).cancel()
+            await soon(activity.is_cancelled)
+        return await deliver(deliveries, request, response, running)
+
+    monkeypatch.setattr(Deliveries, "deliver", interrupted)
+    assert story(await agent.run("Go.", id=project.id)) == [("pay", "ok", "done")]
+
+
+async def test_a_fallbacks_answer_is_not_taken_for_the_tools_after_a_termination(project, monkeypatch):
+    tools = {"pay": sh("true", fallback="look", max_retries=0), "look": sh("echo balance", effect="read")}
+    agent = project.agent({**tools, "hang": sh("sleep 300")}, [call("pay"), "Done."], {"pay": RateLimitedError})
+    await agent.run("Go.", id=project.id)
+    execution = (await project.read(agent)).last
+    answered = next(n for n, one in execution.activities.items() if one.attempt and one.attempt.role == "fallback")
+    execution.activities = {number: one for number, one in execution.activities.items() if number <= answered}
+    execution.closed = "terminated"
+    assert texts(RunRecord([execution])) == ["pay failed, so look ran in its place:\nbalance"]

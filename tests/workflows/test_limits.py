@@ -1,6 +1,7 @@
 """Nothing that a model or a tool sends holds the worker, or takes a run past a limit of Temporal's."""
 
 import asyncio
+import statistics
 import time
 
 from support import by_step, expire, sh, story, texts
@@ -115,4 +116,6 @@ async def test_a_chat_turn_adds_as_much_history_late_as_early(project):
     sizes = [execution.size for execution in (await project.read(agent)).executions]
     assert len(result.messages) == 82
     assert len(project.kit.model.requests[-1]["messages"]) == 81
-    assert sum(sizes[-20:]) < 1.3 * 20 * sizes[1]
+    assert statistics.median(sizes[-20:]) <= sizes[1]
+    # Now and then a turn copies the conversation, at 2 KB for each turn since the last copy.
+    assert statistics.mean(sizes) < sizes[1] + 2000

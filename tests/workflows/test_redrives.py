@@ -1,10 +1,12 @@
 """A redrive repeats a write only when it is told to."""
 
+import asyncio
+
 import pytest
 
 from support import expire, sh, soon
 from timeward import PermanentError, Runs, TimewardError
-from timeward.testkit import TIMEOUT, call
+from timeward.testkit import TIMEOUT, Hang, call
 
 PAY = sh(
     '[ -e mended ] || exit 3; echo "$1" >> paid',
@@ -70,3 +72,43 @@ async def test_python_lists_runs_and_dead_letters(project):
     assert summary.id == result.id
     assert [dead_letter.id] == result.dead_letters
     assert await Runs().dead_letters(run=result.id, tool="other") == []
+
+
+async def test_an_escalated_call_is_redriven_once_and_then_needs_force(project):
+    purge = sh("echo purged | tee -a log; sleep 300", effect="destructive", approval="none", timeout="500ms")
+    agent = project.agent({"purge": purge}, [call("purge")])
+    [entry] = (await agent.run("Go.")).dead_letters
+    assert (await agent.redrive(entry)).status == "open"
+    with pytest.raises(TimewardError, match="an earlier redrive"):
+        await agent.redrive(entry)
+    assert project.lines("log") == ["purged", "purged"]
+
+
+async def test_a_fork_warns_of_a_write_that_a_redrive_has_made(project):
+    agent = project.agent({"pay": PAY}, [call("pay"), "Done."])
+    result = await agent.run("Go.")
+    (project.folder / "mended").touch()
+    await agent.redrive(*result.dead_letters)
+    with pytest.raises(TimewardError, match=r"pay in step 1 \(redriven\)"):
+        await agent.fork(result.id, at=2)
+
+
+async def test_a_redrive_with_other_input_is_told_that_another_came_first(project, kit):
+    hang = Hang()
+    agent = project.agent({"pay": PAY}, [call("pay"), "Done."], {"pay": [PermanentError, hang]})
+    [entry] = (await agent.run("Go.")).dead_letters
+    first = asyncio.create_task(agent.redrive(entry))
+    await soon(lambda: hang.calls)
+    second = asyncio.create_task(agent.redrive(entry, {"currency": "USD"}))
+    handle = (await agent.hosting.connect()).client.get_workflow_handle(entry)
+
+    async def both_are_in():
+        events = (await handle.fetch_history()).events
+        return sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events) == 2
+
+    await soon(both_are_in)
+    hang.release()
+    assert (await first).status == "redriven"
+    with pytest.raises(TimewardError, match="came first"):
+        await second
+    assert hang.calls == [{"currency": "EUR"}]
