@@ -373,7 +373,7 @@ class Declined:
 
     advice: Literal["take_my_tools", "find_your_tools", "ask_another"]
     queue: str | None = None
-    """Where the workers with its revision listen."""
+    """Where the workers with those tools listen, if it knows."""
 
 
 @dataclass(frozen=True)

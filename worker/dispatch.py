@@ -70,7 +70,7 @@ class Dispatch:
         if self.claims and request.address != address:
             raise _rejection("copy")
         await self._observe(request)
-        if request.work and await self._is_for_another_worker(request):
+        if request.work and not self._serves(request):
             return await send_pages(Response(request.address, declined=Declined("ask_another")))
         if isinstance(request.work, Attempt):
             return await self._attempt(request, request.work)
@@ -85,15 +85,12 @@ class Dispatch:
         except TimewardError as error:
             raise OrdinaryFailureError(str(error), type="TimewardError") from None
 
-    async def _is_for_another_worker(self, request: Request) -> bool:
+    def _serves(self, request: Request) -> bool:
+        if self.only_for is None:
+            return True
         run_id = activity.info().workflow_id or ""
         is_sub_agent = len(request.agent) > 1
-        if self.only_for is not None:
-            return not any(run_id == own or (is_sub_agent and run_id.startswith(f"{own}.")) for own in self.only_for)
-        # A rolling deploy has added a sub-agent, and this worker is one of the old.
-        queue = isinstance(request.work, Open) and request.work.caller_queue
-        lacks_it = self.agent and not self.agent.worker.member(request.agent)
-        return bool(queue and lacks_it and await self.connection.has_worker(queue, activities=True))
+        return any(run_id == own or (is_sub_agent and run_id.startswith(f"{own}.")) for own in self.only_for)
 
     async def _observe(self, request: Request) -> None:
         """Take note of the journal entries that an activity carries."""
@@ -114,6 +111,10 @@ class Dispatch:
         if isinstance(work, FindRepeat):
             return Response(outcome=Outcome(await find_repeat(activity.client(), info.workflow_id or "", work)))
         if not self.agent or not (member := self.agent.worker.member(request.agent)):
+            queue = work.caller_queue if isinstance(work, Open) else None
+            if queue and await self.connection.has_worker(queue, activities=True):
+                # A rolling deploy has added this sub-agent, and this worker is one of the old.
+                return Response(declined=Declined("find_your_tools", queue))
             raise TimewardError(_no_such_agent(request))
         cache = self.agent.worker.cache
         opener = Opener(

@@ -81,6 +81,8 @@ async def polling(connection: Connection, worker: AgentWorker | None, duty: Duty
         _temporal_worker,
         connection.client,
         identity=connection.client.identity + (STAND_IN if duty.stand_in else ""),
+        # Or else it would be handed the same declined work of another run again and again.
+        disable_eager_activity_execution=duty.stand_in,
         activities=[dispatch.perform] if served or duty.winding_up else [],
         graceful_shutdown_timeout=_UNTIL_CALLS_END if duty.shared else timedelta(0),
     )

@@ -95,6 +95,11 @@ class Run:
     async def open(self, work: Open) -> None:
         """Have a worker load the agent, and the conversation so far."""
         sent = await self.journal.send(work, _LOAD_AGENT)
+        while sent.response and (declined := sent.response.declined) and not cancel_requested():
+            sent = await self.journal.send(work, replace(_LOAD_AGENT, queue=declined.queue, pickup_ms=PICKUP_MS))
+            if not sent.response or sent.response.declined:
+                await self.pause(PICKUP_MS, "a worker that has this sub-agent", cancel_requested)
+                sent = await self.journal.send(work, _LOAD_AGENT)
         if not sent.response or not sent.response.opening:
             raise OpenError(getattr(sent.error, "message", None) or str(sent.error))
         self._take_up(sent.response.opening, sent.number)

@@ -131,11 +131,11 @@ async def test_no_fault_at_any_await_loses_an_entry_or_repeats_a_write(project, 
             assert admitted or not ledger[f"{record.id} {tool}"], record.id
         assert record.id in sweep.approved or not ledger[f"{record.id} drop"], record.id
     endings = Counter(record.stop_reason for record in records)
-    failures = Counter(receipt.failure or receipt.result for record in records for receipt in record.receipts)
+    told = str([record.messages for record in records])
     if fault == "cancel the run":
         assert set(endings) <= {"cancelled", "end_turn"}
         assert endings["cancelled"] > len(runs) / 2
     else:
         assert set(endings) == {"end_turn"}
-        assert failures["worker_lost" if fault == "kill the worker" else "cancelled"]
+        assert ("(worker_lost)" if fault == "kill the worker" else "(cancelled)") in told
     assert project.model.rejected == []
