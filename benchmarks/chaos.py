@@ -125,7 +125,8 @@ async def chaos(rig, runs, seed):
     crashed = await fleet.stop()
 
     receipts = [(record.id, receipt) for record in records for receipt in record.receipts]
-    receipts += [(letter.run, receipt) for letter in operator.dead_letters for receipt in letter.receipts]
+    for letter in operator.dead_letters:
+        receipts += [(letter.run, receipt) for receipt in letter.receipts if receipt.role == "redrive"]
     writes = [(f"{run} {receipt.step}", receipt) for run, receipt in receipts if receipt.tool in WRITES]
     finished = finished_calls(rig.folder, fleet, operator)
     delays = [delay for record in records async for delay in notice_delays(client, record.id, fleet)]

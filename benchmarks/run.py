@@ -3,6 +3,7 @@
 import argparse
 import re
 
+import chat
 import endurance
 import features
 import race
@@ -14,7 +15,7 @@ BENCHMARKS = {
     for benchmark in (
         *(race.steps_20, race.quick_start, race.steps_200, race.at_once, race.steps_1000, race.large_results),
         *(race.faults, features.tool_kinds, features.profile, features.latencies, features.commands),
-        *(endurance.marathon, endurance.crowd),
+        *(chat.chat, endurance.marathon, endurance.crowd),
     )
 }
 
