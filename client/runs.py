@@ -2,14 +2,14 @@
 
 import asyncio
 import getpass
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from temporalio.client import Client
@@ -51,12 +51,11 @@ from ..worker.starting import start_execution
 from ..workflows.payloads import pack
 from . import starts
 from .hosting import Hosting
-from .service import Need, Service, has_standing_worker, serving
-from .waits import missing_workers
+from .missing import missing_workers
+from .service import Need, has_standing_worker, serving
+from .waiting import WIND_UP_S, start_and_wait, wait_from
 
-T = TypeVar("T")
 File = str | PathLike[str] | None
-_WIND_UP_S = 120
 _UNREADABLE_WIND_UP_S = 10
 _NOTE_CHARS = 10_000
 
@@ -198,7 +197,9 @@ class Runs:
         # Looking first spares a worker, and its API key, where the run is over.
         if not (id and await self._exists(run_id)):
             start = replace(start, placement=await self.hosting.placement_for(agent, deps))
-            if await self._begin(run_id, start, _need(run_id, start, agent, deps), on_event):
+            async with serving(self.hosting, _need(run_id, start, agent, deps)) as service:
+                is_ours = await start_and_wait(service, start, on_event)
+            if is_ours:
                 return await self.status(run_id)
         record = await self.read(run_id, whole=False)
         starts.check_same_run(record, start)
@@ -259,8 +260,9 @@ class Runs:
         start = starts.fork_start(record, at, agent.name, await self.hosting.placement_for(agent, deps))
         if file or loosen:
             start = replace(start, loosen=Loosen(agent.revision, whoami()))
-        if not await self._begin(fork_id, start, _need(fork_id, start, agent, deps), on_event, title=record.task):
-            raise TimewardError(f'the ID "{fork_id}" is in use by another run')
+        async with serving(self.hosting, _need(fork_id, start, agent, deps)) as service:
+            if not await start_and_wait(service, start, on_event, title=record.task):
+                raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         return await self.status(fork_id)
 
     async def writes_of_fork(self, record: RunRecord, at: int) -> list[str]:
@@ -328,7 +330,7 @@ class Runs:
         if placement.standing:
             if await (await self.hosting.connect()).has_worker(placement.queue, activities=True):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.until_ended(run_id), _WIND_UP_S)
+                    await asyncio.wait_for(self.until_ended(run_id), WIND_UP_S)
             return (await self.read(run_id, whole=False)).stop_reason
 
         async def definition_if_any() -> Definition | None:
@@ -338,7 +340,7 @@ class Runs:
 
         need = Need(run_id=run_id, placement=placement, definition=definition_if_any, models=False, winding_up=True)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WIND_UP_S), serving(self.hosting, need) as service:
+            async with asyncio.timeout(WIND_UP_S), serving(self.hosting, need) as service:
                 await service.wait_for(self.until_ended(run_id))
         return (await self.read(run_id, whole=False)).stop_reason
 
@@ -493,23 +495,8 @@ class Runs:
             placement = await self.hosting.placement_for(agent, need.deps)
             need = replace(need, placement=placement, tool_queue=None, revision_queue=None)
         start = await starts.continuation(await self._client(), record, need.placement, message)
-        return await self._begin(record.id, replace(start, loosen=loosen), need, on_event, title=record.task)
-
-    async def _begin(self, run_id: str, start: Start, need: Need, on_event: OnEvent | None, *, title: str = "") -> bool:
-        """Start an execution and see it through. Returns False if another execution has come first."""
-        after = start.origin.execution if start.origin and not start.origin.step else None
-        title = title or (start.call.name if start.call else "")
         async with serving(self.hosting, need) as service:
-            starting = asyncio.ensure_future(
-                start_execution(await self._client(), run_id, start, after=after, title=title)
-            )
-
-            async def attend() -> bool:
-                if execution_id := await starting:
-                    await self._attend(run_id, Position(execution_id), on_event)
-                return bool(execution_id)
-
-            return await self._see_through(service, run_id, attend(), started=starting)
+            return await start_and_wait(service, replace(start, loosen=loosen), on_event, title=record.task)
 
     async def _join_open_run(
         self,
@@ -526,34 +513,8 @@ class Runs:
                 return False
             if loosen:
                 await self._signal(record.id, loosen)
-            await self._see_through(service, record.id, self._attend(record.id, Position.end_of(record), on_event))
+            await wait_from(service, Position.end_of(record), on_event)
         return True
-
-    async def _attend(self, run_id: str, position: Position, on_event: OnEvent | None) -> None:
-        """Wait for a run to end, and pass its events on if somebody listens."""
-        if on_event:
-            await follow(await self._client(), run_id, position, on_event, announce=True)
-        else:
-            await self.until_ended(run_id)
-
-    async def _see_through(
-        self, service: Service, run_id: str, attending: Coroutine[Any, Any, T], started: Awaitable[object] | None = None
-    ) -> T:
-        """Wait for a run to end. A caller that is cancelled takes the run along, and a worker that fails does not."""
-        task = asyncio.create_task(attending)
-        try:
-            return await service.wait_for(asyncio.shield(task))
-        except asyncio.CancelledError:
-            with suppress(Exception):
-                async with asyncio.timeout(_WIND_UP_S):
-                    # `agent.worker()` cancels its block when its worker fails.
-                    if not self.hosting.has_failed and (started is None or await started):
-                        handle = (await self._client()).get_workflow_handle(run_id)
-                        await handle.cancel(reason="its caller was cancelled")
-                        await service.wait_for(task)
-            raise
-        finally:
-            task.cancel()
 
     async def _end_unreadable(self, run_id: str) -> None:
         """End a run whose key this machine lacks. If no worker has the key either, only termination ends it."""

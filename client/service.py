@@ -64,7 +64,9 @@ class Service:
     """Sees to it that one run has a worker."""
 
     def __init__(self, hosting: Hosting, connection: Connection, need: Need, stack: AsyncExitStack) -> None:
-        self._hosting = hosting
+        self.hosting = hosting
+        self.client = connection.client
+        self.run_id = need.run_id
         self._connection = connection
         self._need = need
         self._stack = stack
@@ -83,7 +85,7 @@ class Service:
         need = self._need
         if need.revision_queue and not await self._connection.has_worker(need.revision_queue, activities=True):
             return False
-        return await has_standing_worker(self._hosting, need.placement) and await self._tools_are_served()
+        return await has_standing_worker(self.hosting, need.placement) and await self._tools_are_served()
 
     async def start_here(self) -> None:
         need = self._need
@@ -93,12 +95,12 @@ class Service:
             if elsewhere and not await self._tools_are_served():
                 raise TimewardError(f"{need.run_id} must run where its files are; start a worker for {need.tool_queue}")
             worker = await self._stack.enter_async_context(
-                self._hosting.worker(definition, self._deps, models=need.models)
+                self.hosting.worker(definition, self._deps, models=need.models)
             )
         # On the queue of standing workers, this one only stands in for them.
         shared = need.placement.standing
         duty = Duty(queues=(need.placement.queue,), shared=shared, stand_in=shared, winding_up=need.winding_up)
-        self._polling = await self._stack.enter_async_context(self._hosting.polling(worker, duty))
+        self._polling = await self._stack.enter_async_context(self.hosting.polling(worker, duty))
         self._polling.runs.add(need.run_id)
 
     async def _tools_are_served(self) -> bool:
@@ -112,7 +114,7 @@ class Service:
             await asyncio.sleep(_LOOK_EVERY_S)
             with suppress(RPCError):
                 untouched = await self._untouched_tasks()
-                if untouched & before and not self._hosting.standing_worker():
+                if untouched & before and not self.hosting.standing_worker():
                     await self._stand_in()
                 before = untouched
         await self._polling.until_failed()

@@ -40,6 +40,12 @@ _BEFORE_CODE = re.compile(
     r"(?:[/\\]|\b(?:import|module|named|package|class|attribute|name|type|file|key)\W{1,4})$", re.IGNORECASE
 )
 _BEFORE_A_VERSION = re.compile(r"(?:\b(?:version|release|build)\W{1,4}|[=<>~]=)$", re.IGNORECASE)
+_OF_A_NETWORK = re.compile(
+    r"connect|host|addr|server|network|socket|refused|time[d ]*out|reach|route|respon|\b(?:ip|port|tcp|udp|peer|node)\b"
+    r"|proxy|gateway|upstream|dial|ssh|ssl|tls|certificate|down",
+    re.IGNORECASE,
+)
+_NEARBY = 80
 _INTERNAL = (".internal", ".intranet", ".corp", ".lan", ".localdomain", ".home.arpa", ".cluster.local", ".consul")
 _INTERNAL_OR_CODE = (".local", ".svc")
 _CODE = ("self.", "this.", "cls.", "com.", "org.", "java.", "jdk.", "kotlin.", "io.")
@@ -76,11 +82,20 @@ def _hide_connection_string(match: re.Match[str]) -> str:
     return _label("connection string", match[0])
 
 
+def _may_be_a_version(address: re.Match[str], before: str) -> bool:
+    """Whether four numbers such as 10.3.2.106 stand where nothing speaks of a network."""
+    if _BEFORE_A_VERSION.search(before):
+        return True
+    if address["port"] or not address[0].startswith("10.") or before.endswith((" at ", "//", "@")):
+        return False
+    return not _OF_A_NETWORK.search(address.string, max(0, address.start() - _NEARBY), address.end() + _NEARBY)
+
+
 def _hide_host(match: re.Match[str]) -> str:
     name = match[0].partition(":")[0].lower()
     before = match.string[max(0, match.start() - 24) : match.start()]
     if _PRIVATE_V4.fullmatch(name):
-        return match[0] if _BEFORE_A_VERSION.search(before) else _label("private address", match[0])
+        return match[0] if _may_be_a_version(match, before) else _label("private address", match[0])
     if not name.endswith(_INTERNAL + _INTERNAL_OR_CODE) and ".internal." not in name and ".corp." not in name:
         return match[0]
     is_code = name.startswith(_CODE) or match.string.startswith(("(", " =", " import "), match.end())

@@ -39,11 +39,13 @@ class Position:
         return Position(record.last.id, record.last.last_event_id)
 
 
-async def follow(client: Client, run_id: str, position: Position, on_event: OnEvent, *, announce: bool = False) -> None:
+async def follow(
+    client: Client, run_id: str, position: Position, on_event: OnEvent, *, with_start: bool = False
+) -> None:
     """Give each event of a run and its sub-agents to `on_event`, from a position until the run closes.
 
     Of what came before the position, it tells only what is still open: approvals, and running attempts. With
-    `announce`, a `start` event comes first.
+    `with_start`, a `start` event comes first.
     """
 
     def tell(event: Event) -> None:
@@ -52,7 +54,7 @@ async def follow(client: Client, run_id: str, position: Position, on_event: OnEv
         except Exception:
             logging.getLogger("timeward").exception("on_event raised")
 
-    if announce:
+    if with_start:
         tell(Event("start", run_id))
     await _follow(client, run_id, position, tell)
 

@@ -104,7 +104,16 @@ def test_a_stream_is_masked_wherever_it_is_split(parts, size):
 
 
 @pytest.mark.parametrize(
-    "leak", ["redis://cache:6379/0", "api.corp", "db.local:5432", "192.168.1.9", "fd00::1", "Server=db;Password=x1"]
+    "leak",
+    [
+        "redis://cache:6379/0",
+        "api.corp",
+        "db.local:5432",
+        "192.168.1.9",
+        "fd00::1",
+        "10.0.0.5",
+        "Server=db;Password=x1",
+    ],
 )
 def test_scrub_removes_what_is_internal(leak):
     assert leak not in scrub(f"failed at {leak} today")
@@ -115,6 +124,7 @@ def test_scrub_removes_what_is_internal(leak):
     [
         *("threading.local", ".env.local", "localhost:3000", "self.internal", "8.8.8.8", "version 10.2.3"),
         *("login(password=None)", "redis://localhost/0", "import app.internal", "version 10.2.3.4"),
+        "curand 10.3.2.106, not 10.3.5.147",
     ],
 )
 def test_scrub_keeps_what_only_looks_internal(text):

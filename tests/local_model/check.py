@@ -46,5 +46,8 @@ def test_the_model_is_told_of_a_timeout_and_ends_its_turn(project, llama, monkey
     result = Agent.from_file(file).run_sync("What is the weather in Oslo?")
     print(result.messages)
     assert (result.stop_reason, result.receipts[0].failure) == ("end_turn", "timeout"), result.error
-    assert (results(result)[0]["is_error"], bool(result.output), project.processes("sleep")) == (True, True, [])
+    assert results(result)[0]["is_error"]
+    assert result.output
+    assert result.receipts[0].signal == "SIGTERM"
+    assert project.processes("sleep") == []
     assert_well_formed(result.messages)
