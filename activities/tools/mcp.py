@@ -10,7 +10,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from ...config.definition import Definition, Tool
 from ...config.tools import mcp_tool
 from ...core.budget import PREPARATION_MS
-from ...core.errors import PermanentError, UnavailableError, suggest
+from ...core.errors import PermanentError, ToolError, UnavailableError, suggest
 from ...core.manifest import server_of
 from ...core.outcome import Json, Outcome
 from ...core.terminal import encodable
@@ -22,6 +22,7 @@ from .mcp_session import Session
 from .mcp_shapes import object_schema, outcome_of, tool_name
 from .work import Work
 
+_FORGOTTEN = Outcome("Its server had forgotten the session.", "unavailable")
 _LEAST_PROBE_S = 0.5
 _PROGRESS_CHARS = 100_000
 
@@ -78,7 +79,19 @@ class McpServer:
             return never_began(running.halted) if running.halted else late
         session = connecting.result()
         capture = Capture(replace(work.output_rules, folder=None))
-        outcome = await within_budget(running, lambda: self._call(session, work, capture), capture.tail)
+
+        async def call() -> Outcome:
+            nonlocal session
+            if (outcome := await self._call(session, work, capture)) is not _FORGOTTEN:
+                return outcome
+            # The server has refused the call unread, so it is sent once more, in a new session.
+            try:
+                session = await self._connect()
+            except ToolError:
+                return _FORGOTTEN
+            return await self._call(session, work, capture)
+
+        outcome = await within_budget(running, call, capture.tail)
         if not outcome.killed:
             return outcome
         probed = monotonic()
@@ -114,7 +127,7 @@ class McpServer:
             result = await session.client.call_tool(name, running.attempt.call.input, progress_callback=on_progress)
         except SessionNotFoundError:
             await session.close()
-            return Outcome("Its server had forgotten the session.", "unavailable")
+            return _FORGOTTEN
         except Exception as error:
             if isinstance(error, ConnectionClosedError) or not session.alive:
                 await session.close()

@@ -41,11 +41,11 @@ async def test_no_process_outlives_the_hard_deadline_of_its_call(project, script
     tool = sh(script, timeout="1500ms", grace_timeout_ms=300, max_retries=0)
     tools = {"tool": tool, "look": {"builtin": "bash"}}
     at_next_call = []
-    stand_ins = {"look": lambda **_: at_next_call.append(project.processes())}
+    stand_ins = {"look": lambda **_: at_next_call.append(project.processes("s"))}
     running = asyncio.create_task(project.run(tools, [call("tool"), call("look", command="x"), "Done."], stand_ins))
     await soon(lambda: project.processes("sleep"))
     seen = time.monotonic()
-    await soon(lambda: not project.processes())
+    await soon(lambda: not project.processes("s"))
     lived_ms = 1000 * (time.monotonic() - seen)
     [receipt, _] = (await running).receipts
     assert receipt.result == "timed_out"

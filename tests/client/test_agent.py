@@ -64,7 +64,7 @@ async def test_leaving_a_stream_cancels_the_run(project):
     async with aclosing(agent.stream("Go.", id=project.id)) as events:
         async for event in events:
             if event.type == "output":
-                assert project.processes()
+                assert project.processes("s")
                 break
     assert ((await agent.get(project.id).status()).stop_reason, project.processes()) == ("cancelled", [])
 
