@@ -6,12 +6,22 @@ from time import time
 from temporalio import activity
 
 from ..config.definition import Definition
+from ..config.family import family_terms, label_of
 from ..core.conversation import Conversation
 from ..core.errors import TimewardError
 from ..core.manifest import server_of
 from ..core.messages import CHARS_PER_TOKEN, open_calls
 from ..core.protocol import Open, Opening, Reopen
-from ..core.revision import Terms, changes_between, held_to, stricter_than_file, with_tools_of
+from ..core.revision import (
+    FamilyTerms,
+    Terms,
+    changes_between,
+    held_to,
+    stricter,
+    stricter_family,
+    stricter_than_file,
+    with_tools_of,
+)
 from ..history.read import read_run
 from ..history.record import RunRecord
 from ..workflows.display import TASK_CHARS
@@ -28,6 +38,8 @@ class Opener:
     """Opens runs of one agent on one worker."""
 
     definition: Definition
+    root: Definition
+    """The worker's agent, of which `definition` may be a sub-agent."""
     toolbox: Toolbox
     deployment: Deployment
     indexed: bool
@@ -43,7 +55,9 @@ class Opener:
             )
         if not (origin := work.origin):
             own = await self._own(work.tool_queue)
-            return (own if self._is_named(work.loosen) else _held(own, work.terms)), Conversation()
+            by_caller = work.family_terms.get(label_of(self.definition, self.root), {})
+            terms = work.terms if self.definition is self.root else stricter(work.terms, by_caller)
+            return (own if self._is_named(work.loosen) else _held(own, terms, work.family_terms)), Conversation()
         record = await read_run(activity.client(), origin.run, origin.execution, whole=False, before_step=origin.step)
         if not record.opening and (original := record.forked_from):
             # A fork that stopped before it had copied its conversation.
@@ -87,6 +101,7 @@ class Opener:
             revision_queue=self.deployment.revision_queue(bound_to),
             tool_queue=self.deployment.tool_queue(bound_to),
             indexed=self.indexed,
+            family_terms=family_terms(self.root) if self.definition.agents else {},
             problems=problems,
         )
 
@@ -99,6 +114,7 @@ class Opener:
             revision=earlier.revision,
             revision_queue=earlier.revision_queue,
             tool_queue=earlier.tool_queue,
+            family_terms=earlier.family_terms,
             absent_terms=earlier.absent_terms,
             indexed=self.indexed,
         )
@@ -133,10 +149,13 @@ class Opener:
 def _succeeding(own: Opening, earlier: Opening, *, loosened: bool) -> Opening:
     """This worker's agent, for a run that had another before."""
     terms = earlier.absent_terms | {name: Terms.of(spec) for name, spec in earlier.manifest.tools.items()}
-    return replace(own if loosened else _held(own, terms), changes=changes_between(earlier.manifest, own.manifest))
+    held = own if loosened else _held(own, terms, earlier.family_terms)
+    return replace(held, changes=changes_between(earlier.manifest, own.manifest))
 
 
-def _held(own: Opening, terms: dict[str, Terms]) -> Opening:
+def _held(own: Opening, terms: dict[str, Terms], of_family: FamilyTerms) -> Opening:
+    """This worker's agent, under the given terms wherever those are stricter."""
+    own = replace(own, family_terms=stricter_family(of_family, own.family_terms))
     manifest = held_to(own.manifest, terms)
     absent = {name: its for name, its in terms.items() if name not in manifest.tools}
     return replace(own, manifest=manifest, absent_terms=absent, notice=stricter_than_file(manifest, own.manifest))

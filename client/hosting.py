@@ -75,6 +75,9 @@ class Hosting:
         workspace = place and place.workspace
         if workspace and not workspace.is_dir():
             raise TimewardError(f"{record.id} began in {workspace}, which is gone; create that folder again")
+        own = self.definition and self.definition.path and places.project_of(self.definition)
+        if not file and own and place and place.file and own.is_neighbour_of(place.project):
+            raise TimewardError(f"{record.id} belongs to another project's agent, {place.file}; use that file")
         if not file and not self.definition and not (file := place and place.file):
             in_python = "its agent is defined in Python, so do this from that program"
             remedy = in_python if place else "pass its agent file with --file"

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from uuid import uuid4
 
 from temporalio.client import Client
@@ -18,10 +18,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from ..config.definition import Definition
 from ..core.errors import TimewardError, suggest
 from ..core.events import Event, OnEvent
+from ..core.health import Confidence
 from ..core.journal import Approval, StopReason, Verdict
 from ..core.manifest import server_of
 from ..core.messages import open_calls
-from ..core.outcome import Call, Json
+from ..core.outcome import Call, Failure, Json
 from ..core.placement import revision_queue, shared_placement
 from ..core.protocol import (
     DEAD_LETTER_WORKFLOW,
@@ -29,6 +30,7 @@ from ..core.protocol import (
     SIGNAL_NAMES,
     CancelCall,
     Discard,
+    Forked,
     Loosen,
     Redrive,
     Send,
@@ -42,6 +44,7 @@ from ..history.follow import Position, follow
 from ..history.listing import Filter, RunSummary, list_runs
 from ..history.read import UnreadableError, read_run, until_closed
 from ..history.record import RunRecord
+from ..history.repeats import dead_letters_behind
 from ..history.result import RunResult, Wait, result_of
 from ..worker import places
 from ..worker.claims import Claims
@@ -57,6 +60,7 @@ from .waiting import WIND_UP_S, start_and_wait, wait_from
 
 File = str | PathLike[str] | None
 _UNREADABLE_WIND_UP_S = 10
+_CHOICES = {"stop_reason": get_args(StopReason), "confidence": get_args(Confidence), "failure": get_args(Failure)}
 _NOTE_CHARS = 10_000
 
 
@@ -117,6 +121,9 @@ class Runs:
         limit: int | None = None,
     ) -> list[RunSummary]:
         """The runs that match every filter given: open ones first, then the most recently ended."""
+        _check_filters(stop_reason=stop_reason, confidence=confidence, failure=failure, since=since, until=until)
+        if limit is not None and limit < 1:
+            raise TimewardError("limit must be 1 or more")
         wanted = Filter(
             agent=agent,
             stop_reason=stop_reason,
@@ -147,6 +154,7 @@ class Runs:
         since: datetime | None = None,
     ) -> list[DeadLetter]:
         """The open dead letters that match every filter given. `run` takes in those of its sub-agents."""
+        _check_filters(failure=failure, since=since)
         wanted = {"agent": agent, "tool": tool, "failure": failure}
         return [
             found
@@ -261,6 +269,8 @@ class Runs:
         if file or loosen:
             start = replace(start, loosen=Loosen(agent.revision, whoami()))
         async with serving(self.hosting, _need(fork_id, start, agent, deps)) as service:
+            for entry in await dead_letters_behind(service.client, record):
+                await self._signal(entry, Forked(fork_id))
             if not await start_and_wait(service, start, on_event, title=record.task):
                 raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         return await self.status(fork_id)
@@ -294,6 +304,8 @@ class Runs:
         # The server holds a signal back from history while a workflow task runs.
         while approval in (record := await self.read(approval.run, whole=False)).pending_approvals:
             await asyncio.sleep(0.05)
+        if record.last.version1 and record.last.start and record.last.start.caller:
+            logger.warning("%s is a sub-agent from before the upgrade, so it ends without this call", approval.run)
         if (first := record.last.verdicts.get(approval.token)) and first.approved != approved:
             raise TimewardError(f"{run_id}: {first.by} has just {'denied' if approved else 'approved'} this call")
         return approval
@@ -529,6 +541,16 @@ class Runs:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.until_ended(run_id), _UNREADABLE_WIND_UP_S)
             await handle.terminate(reason=f"cancelled by {whoami()}, who lacks its key")
+
+
+def _check_filters(**filters: object) -> None:
+    """Refuse a value that could match nothing, so that a typo does not pass for an empty list."""
+    for name, value in filters.items():
+        choices = _CHOICES.get(name)
+        if value is not None and choices and value not in choices:
+            raise TimewardError(f'no {name} "{value}"; {suggest(str(value), choices)}')
+        if value is not None and not choices and not isinstance(value, datetime):
+            raise TimewardError(f"{name} must be a datetime, such as datetime.now() - timedelta(hours=2)")
 
 
 def whoami() -> str:

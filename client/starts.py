@@ -13,7 +13,7 @@ from temporalio.client import Client
 from ..core import wire
 from ..core.errors import TimewardError
 from ..core.placement import Placement
-from ..core.protocol import MAX_TEXT_BYTES, Origin, Settlement, Start, first_start
+from ..core.protocol import MAX_TEXT_BYTES, Origin, Redriving, Settlement, Start, first_start
 from ..core.state import State
 from ..core.terminal import encodable
 from ..core.typed import storable
@@ -87,6 +87,7 @@ async def continuation(client: Client, record: RunRecord, placement: Placement, 
         origin=Origin(record.id, record.last.id),
         state=record.state,
         settlements=await _settlements(client, record),
+        redrives=await _redrives_in_doubt(client, record),
     )
 
 
@@ -138,9 +139,19 @@ async def redriven_writes(client: Client, record: RunRecord, step: int) -> list[
     for entry in RunRecord(record.executions, before_step=step).state.dead_letters:
         with suppress(NotFoundError):
             for write in (await read_run(client, entry)).writes:
-                if not write.receipt or write.receipt.result == "ok" or write.receipt.outcome_unknown:
+                if write.may_be_made:
                     writes.append(f"{write.began.tool} in step {write.step} (redriven)")
     return list(dict.fromkeys(writes))
+
+
+async def _redrives_in_doubt(client: Client, record: RunRecord) -> tuple[Redriving, ...]:
+    """The writes that a redrive is making, or may have made, for a dead letter that is still open."""
+    found: list[Redriving] = []
+    for entry in record.state.dead_letters:
+        with suppress(NotFoundError):
+            its = await read_run(client, entry)
+            found += [Redriving(entry, write.began.digest) for write in its.writes if its.running and write.may_be_made]
+    return tuple(found)
 
 
 async def _settlements(client: Client, record: RunRecord) -> tuple[Settlement, ...]:

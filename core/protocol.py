@@ -12,7 +12,7 @@ from .messages import Message
 from .outcome import OUTPUT_CHARS, Call, Failure, Json, Outcome
 from .placement import Placement, Project
 from .receipt import Receipt
-from .revision import Revision, Terms
+from .revision import FamilyTerms, Revision, Terms
 from .state import State
 from .usage import Allowance, Usage
 from .wire import Tagged, by_kind
@@ -55,6 +55,7 @@ class Caller:
     allowance: Allowance
     tool_queue: str | None = None
     revision_queue: str | None = None
+    family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     output_chars: int = OUTPUT_CHARS
 
 
@@ -100,6 +101,14 @@ class Loosen:
     """Where the workers with that revision listen, if they are standing ones."""
 
 
+@dataclass(frozen=True)
+class Redriving:
+    """A signal from a dead letter to its run: a redrive may make this write. No digest means that it did not."""
+
+    dead_letter: str
+    digest: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Start:
     """The input of a run's workflow."""
@@ -125,6 +134,7 @@ class Start:
     # What was sent to the run and is still to be acted on.
     messages: tuple[Send, ...] = ()
     settlements: tuple[Settlement, ...] = ()
+    redrives: tuple[Redriving, ...] = ()
     loosen: Loosen | None = None
     approvals: tuple[Approval, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
@@ -194,6 +204,7 @@ class FailedCall:
     step: int
     key: str
     terms: Terms
+    family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     failure: Failure | None
     outcome_unknown: bool
     error: str
@@ -207,6 +218,8 @@ class FailedCall:
     context: Any = None
     tool_queue: str | None = None
     saw_mask: bool = False
+    forks: tuple[str, ...] = ()
+    """Those that an earlier execution of this dead letter was told of."""
 
 
 # The other signals.
@@ -250,13 +263,22 @@ class Discard:
     note: str = ""
 
 
-Signal = Send | CancelCall | Verdict | Relay | Redrive | Discard | Settlement | Loosen
+@dataclass(frozen=True)
+class Forked:
+    """A signal to a dead letter: its run has a fork, which may make the same write. Only its history reads this."""
+
+    run: str
+
+
+Signal = Send | CancelCall | Verdict | Relay | Redrive | Redriving | Discard | Settlement | Loosen | Forked
 SIGNAL_NAMES: dict[type[Signal], str] = {
     Send: "send",
     CancelCall: "cancel_call",
     Verdict: "verdict",
     Relay: "relay",
     Redrive: "redrive",
+    Redriving: "redriving",
+    Forked: "forked",
     Discard: "discard",
     Settlement: "settlement",
     Loosen: "loosen",
@@ -284,6 +306,7 @@ class Open(Tagged):
     caller_queue: str | None = None
     """Where the workers listen that have the tools of a sub-agent's caller, and so have the sub-agent."""
     terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
+    family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     loosen: str | None = None
 
 
@@ -349,6 +372,7 @@ class Opening:
     """Where the tools run, if they need one host's files."""
     indexed: bool = False
     """The server has our search attributes."""
+    family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     absent_terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
     """Of tools that the run has had. They hold again if such a tool comes back."""
     problems: dict[str, str] = field(default_factory=dict[str, str])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from .manifest import Gate, Manifest, ToolSpec
+from .manifest import Gate, Manifest, ToolSpec, server_of
 from .placement import Project
 from .policy import Effect
 
@@ -42,6 +42,24 @@ class Terms:
     def of(spec: ToolSpec) -> "Terms":
         return Terms(spec.policy.effect, spec.gates)
 
+    def with_those_of(self, other: "Terms") -> "Terms":
+        """The stricter effect, and the gates of both."""
+        more = tuple(gate for gate in other.gates if not gate.is_met_by(self.gates))
+        return Terms(_stricter_effect(self.effect, other.effect), self.gates + more)
+
+
+FamilyTerms = dict[str, dict[str, Terms]]
+"""The terms of each sub-agent's tools, by agent and tool. `SERVER__` stands for the other tools of an MCP server."""
+
+
+def stricter(one: Mapping[str, Terms], other: Mapping[str, Terms]) -> dict[str, Terms]:
+    """The terms of each tool that either names, at their strictest."""
+    return {**one, **{name: terms.with_those_of(one.get(name, terms)) for name, terms in other.items()}}
+
+
+def stricter_family(one: FamilyTerms, other: FamilyTerms) -> FamilyTerms:
+    return {agent: stricter(one.get(agent, {}), other.get(agent, {})) for agent in one | other}
+
 
 def can_run(own: ToolSpec, recorded: ToolSpec) -> bool:
     """Whether a worker with its `own` version of a tool may run a call that was made under the `recorded` one."""
@@ -52,9 +70,11 @@ def can_run(own: ToolSpec, recorded: ToolSpec) -> bool:
 
 def held_to(manifest: Manifest, terms: Mapping[str, Terms]) -> Manifest:
     """The manifest, with each tool under the stricter of its own terms and the given ones."""
-    tools = {
-        name: _held_to(spec, terms[name], manifest) if name in terms else spec for name, spec in manifest.tools.items()
-    }
+    tools = dict(manifest.tools)
+    for name, spec in manifest.tools.items():
+        of_server = terms.get(f"{server_of(name)}__") if spec.kind == "mcp" else None
+        if its := terms.get(name) or of_server:
+            tools[name] = _held_to(spec, its, manifest)
     return replace(manifest, tools=tools)
 
 
@@ -85,7 +105,7 @@ def stricter_than_file(held: Manifest, file: Manifest) -> str:
 
 
 def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
-    effect = max(spec.policy.effect, terms.effect, key=_EFFECTS.index)
+    effect = _stricter_effect(spec.policy.effect, terms.effect)
     gates = spec.gates
     for gate in terms.gates:
         # A person takes the place of a check that the agent no longer has.
@@ -96,6 +116,10 @@ def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
     # Nobody is asked about a call that a check would refuse.
     gates = tuple(sorted(gates, key=lambda gate: gate.by != "tool"))
     return replace(spec, policy=replace(spec.policy, effect=effect), gates=gates)
+
+
+def _stricter_effect(one: Effect, other: Effect) -> Effect:
+    return _EFFECTS[max(_EFFECTS.index(one), _EFFECTS.index(other))]
 
 
 def _listed(names: list[str]) -> str:

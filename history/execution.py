@@ -21,9 +21,11 @@ from ..core.protocol import (
     RUN_WORKFLOW,
     SIGNAL_NAMES,
     FailedCall,
+    Forked,
     Open,
     Opening,
     Redrive,
+    Redriving,
     Request,
     Response,
     Settlement,
@@ -120,6 +122,10 @@ class Execution:
     """By token, the first answer to each approval. No worker may have seen it yet."""
     redrives: dict[int, Redrive] = field(default_factory=dict[int, Redrive])
     """By its turn, the first order for each redrive of a dead letter."""
+    forks: list[str] = field(default_factory=list[str])
+    """Of a dead letter's run."""
+    redriving: dict[str, str | None] = field(default_factory=dict[str, str | None])
+    """By dead letter, the write that the run was last told a redrive may make."""
     children: dict[str, Child] = field(default_factory=dict[str, Child])
 
     cancel_requested: bool = False
@@ -247,6 +253,11 @@ class Execution:
         elif name == SIGNAL_NAMES[Verdict]:
             verdict = wire.load(Verdict, payload.data)
             self.verdicts.setdefault(verdict.token, verdict)
+        elif name == SIGNAL_NAMES[Forked]:
+            self.forks.append(wire.load(Forked, payload.data).run)
+        elif name == SIGNAL_NAMES[Redriving]:
+            redriving = wire.load(Redriving, payload.data)
+            self.redriving[redriving.dead_letter] = redriving.digest
         elif self.version1:
             self.version1.signal(name, payload.data)
         elif name == SIGNAL_NAMES[Redrive]:

@@ -41,6 +41,10 @@ class Write:
     """None while the attempt is under way."""
 
     @property
+    def may_be_made(self) -> bool:
+        return not self.receipt or self.receipt.result == "ok" or self.receipt.outcome_unknown
+
+    @property
     def digests(self) -> set[str]:
         return {self.began.digest, self.began.fallback_digest or self.began.digest}
 

@@ -119,6 +119,7 @@ class Dispatch:
         cache = self.agent.worker.cache
         opener = Opener(
             definition=member.definition,
+            root=self.agent.worker.definition,
             toolbox=member.toolbox,
             deployment=self.agent.deployment,
             indexed=await self.connection.indexed(),
@@ -177,7 +178,7 @@ class Dispatch:
         deployment = self.agent.deployment
         member = self.agent.worker.member(request.agent)
         if not member:
-            gone = Outcome(f"It did not run: {_no_such_agent(request)}.", "permanent")
+            gone = Outcome(f"A deploy has removed or renamed the sub-agent {'/'.join(request.agent)}.", "permanent")
             return gone if attempt.stranded else Declined("find_your_tools")
         is_model = attempt.role in MODEL_ROLES
         cached = await self.agent.worker.cache.of(request, folded=is_model)

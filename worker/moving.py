@@ -166,4 +166,5 @@ async def _next_failed_call(client: Client, record: RunRecord) -> FailedCall:
         nonce=uuid4().hex,
         issued_at=time_ns() // 1_000_000,
         receipts=dead_letter.receipts,
+        forks=tuple(record.last.forks),
     )

@@ -170,6 +170,7 @@ async def _file_dead_letter(use: Use, used: Used) -> None:
         step=run.state.step,
         key=use.key,
         terms=Terms.of(use.spec),
+        family_terms=run.opening.family_terms if use.spec.kind == "agent" else {},
         failure=used.outcome.failure,
         outcome_unknown=_is_unknown(use),
         error=one_line(used.outcome.text, 300),

@@ -18,6 +18,7 @@ from ..core.protocol import (
     FindRepeat,
     Open,
     Redrive,
+    Redriving,
     Settlement,
     Span,
 )
@@ -82,6 +83,8 @@ class _DeadLetter:
                 redrives += 1
                 call = self._failed.call if order.input is None else replace(self._failed.call, input=order.input)
                 ended = await self._redrive(call, order)
+                if ended.stop_reason != "end_turn" and not any(one.outcome_unknown for one in self._receipts):
+                    await send_signal(self._failed.run, Redriving(run.id, None))
                 run.note_ending(ended)
                 await run.journal.drain()
                 if ended.stop_reason == "end_turn":
@@ -97,6 +100,8 @@ class _DeadLetter:
             return Ended("tool_failed", output=str(error))
         if not (use := self._use(call, order)):
             return Ended("tool_failed", output=f"The agent no longer has a tool named {call.name}.")
+        # The run is told first, so either it holds its own call back, or the look at its history finds that call.
+        await send_signal(self._failed.run, Redriving(self._run.id, use.digest))
         insists = order.force or order.input is not None
         objection = await self._objection(use)
         if objection and not insists:
@@ -122,6 +127,7 @@ class _DeadLetter:
                 project=failed.placement.project,
                 tool_queue=failed.tool_queue,
                 terms={failed.call.name: failed.terms},
+                family_terms=failed.family_terms,
                 loosen=order.loosen,
             )
         )

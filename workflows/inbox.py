@@ -17,6 +17,7 @@ def take_inbox(run: Run) -> None:
 
 
 def _settle(run: Run, settlement: Settlement) -> None:
+    run.mailbox.redriving.pop(settlement.dead_letter, None)
     if settlement.dead_letter not in run.state.dead_letters:
         return
     for receipt in settlement.receipts:

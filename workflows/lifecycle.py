@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import starmap
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -10,7 +11,7 @@ from temporalio.common import RawValue
 from ..core import wire
 from ..core.journal import Ended, Granted, Said
 from ..core.messages import last_calls, open_calls
-from ..core.protocol import Open, Origin, Relay, Start, WorkflowResult
+from ..core.protocol import Open, Origin, Redriving, Relay, Start, WorkflowResult
 from ..core.terminal import clip, one_line
 from .clock import cancel_requested, now_ms
 from .display import TASK_CHARS
@@ -47,7 +48,7 @@ class Lifecycle:
             caller=start.caller,
         )
         self._run.asked_before += start.approvals
-        for signal in (*start.settlements, *start.messages, *start.verdicts):
+        for signal in (*start.redrives, *start.settlements, *start.messages, *start.verdicts):
             self._run.mailbox.put(signal)
         if start.loosen and start.rollover:
             self._run.mailbox.put(start.loosen)
@@ -131,6 +132,7 @@ class Lifecycle:
                 project=start.placement.project,
                 tool_queue=start.caller and start.caller.tool_queue,
                 caller_queue=start.caller and start.caller.revision_queue,
+                family_terms=start.caller.family_terms if start.caller and not start.origin else {},
                 loosen=start.loosen.revision if start.loosen and not start.rollover else None,
             )
         )
@@ -184,6 +186,7 @@ class Lifecycle:
             rollover=True,
             messages=tuple(run.mailbox.messages),
             settlements=(),
+            redrives=tuple(starmap(Redriving, run.mailbox.redriving.items())),
             loosen=run.mailbox.loosen,
             approvals=(),
             verdicts=(),

@@ -7,7 +7,19 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from ..core.journal import Verdict
-from ..core.protocol import SIGNAL_NAMES, CancelCall, Discard, Loosen, Redrive, Relay, Send, Settlement, Signal
+from ..core.protocol import (
+    SIGNAL_NAMES,
+    CancelCall,
+    Discard,
+    Forked,
+    Loosen,
+    Redrive,
+    Redriving,
+    Relay,
+    Send,
+    Settlement,
+    Signal,
+)
 from .payloads import PAGE_SIGNAL, Pages, pack, unpack
 
 _SHAPES = {name: shape for shape, name in SIGNAL_NAMES.items()}
@@ -32,6 +44,8 @@ class Mailbox:
         self.verdicts: dict[str, Verdict] = {}
         """By token. The first answer counts."""
         self.cancelled_calls: set[str] = set()
+        self.redriving: dict[str, str | None] = {}
+        """By dead letter, the digest of a write that a redrive may be making, until the model is told of that."""
         self.loosen: Loosen | None = None
 
     def listen(self) -> None:
@@ -54,6 +68,10 @@ class Mailbox:
                 self.cancelled_calls.add(signal.call)
             case Loosen():
                 self.loosen = signal
+            case Redriving():
+                self.redriving[signal.dead_letter] = signal.digest
+            case Forked():
+                pass
 
     def _receive(self, name: str, arguments: Sequence[RawValue]) -> None:
         try:

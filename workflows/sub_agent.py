@@ -69,6 +69,7 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
             allowance=run.state.allowance.split(use.share.agents),
             tool_queue=run.opening.tool_queue,
             revision_queue=run.opening.revision_queue,
+            family_terms=run.opening.family_terms,
             output_chars=attempt.output_chars,
         ),
     )

@@ -126,6 +126,8 @@ def _unfit(use: Use) -> Outcome | None:
     if use.may_have_happened and not policy.repeatable:
         text = "It was not tried again: a deploy has made it a write, and its last attempt may have happened."
         return Outcome(text, "denied", unknown=True)
+    if not policy.repeatable and use.run.mailbox.redriving and use.digest in use.run.mailbox.redriving.values():
+        return Outcome("It did not run: an operator is making this same call. You will hear how it ends.", "denied")
     if policy.effect == "destructive" and (budget := use.next_attempt().budget).cut:
         text = f"It did not run: the {budget.limited_by} has too little time left for a destructive call."
         return Outcome(text, "denied")

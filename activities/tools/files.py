@@ -18,6 +18,7 @@ from ...core.scrub import SCRUBBED
 from ..capture import SAVED_FILES, OutputRules
 
 _EDITABLE_BYTES = 50_000_000
+_LOOK_BEHIND_CHARS = 16_000
 _SAMPLE_BYTES = 65_536
 _MOST_MATCHES = 200
 _MATCH_CHARS = 300
@@ -54,8 +55,12 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
             skipped += 1
         for number in range(first, first + int(limit) + 1):
             skip = int(column) if number == first else 0
-            if (line := _line(text, skip, room + 1)) is None:
+            behind = min(skip, _LOOK_BEHIND_CHARS)
+            if (line := _line(text, skip - behind, behind + room + 1)) is None:
                 break
+            cut = _before_split_secret(line, behind, rules)
+            line = line[cut:]
+            skip -= behind - cut
             if shown and (len(line) + 10 > room or len(shown) == limit):
                 shown.append(f"[More follows: read on with offset={number}.]")
                 break
@@ -137,6 +142,15 @@ def _refuse_masks(old: str, new: str, rules: FileRules) -> None:
     is_mask = rules.saw_mask or mask.used or f":{MASK}@" in new
     if is_mask and new.count(MASK) > old.count(MASK):
         raise InvalidInputError(f"Nothing was written: {MASK} is a mask, and not the secret itself. {_MASK_REMEDY}")
+
+
+def _before_split_secret(line: str, column: int, rules: FileRules) -> int:
+    """A column, or if that is inside a secret, the secret's start. The rest of one would not be masked."""
+    mask = Mask(rules.output.secrets)
+    if not column or mask.text(line) == mask.text(line[:column]) + mask.text(line[column:]):
+        return column
+    before = line[:column].encode()
+    return len(before[: mask.safe_length(before)].decode(errors="ignore"))
 
 
 def _without_split_secret(start: str, rules: FileRules) -> str:

@@ -48,6 +48,17 @@ def test_a_declared_secret_is_masked_however_a_program_spells_it(secret, spell):
     assert "Zx81kq9a" not in Mask(spellings(secret)).text(f"got {spell(secret)}")
 
 
+async def test_no_column_of_a_line_shows_a_part_of_a_secret(project, monkeypatch):
+    monkeypatch.setenv("VAULT", "Zx81kQ92")
+    line = "é=Zx81kQ92 pg://app:Yw70jP93@db/shop"
+    (project.folder / "file").write_text(line)
+    tools = {**TOOLS, "own": sh("true", secrets={"VAULT": "env"})}
+    reads = [call("read_file", path="file", column=column) for column in range(len(line))]
+    shown = texts(await project.run(tools, [reads, "Done."]))
+    assert [text for text in shown if "2 " in text or "3@" in text] == []
+    assert shown[-4] == "1\tshop"
+
+
 async def test_a_masked_result_says_so_and_no_file_tool_stores_the_mask(project):
     settings = "url = postgres://app:Zx81kq0w@db/shop\nport = 1\n"
     masked = settings.replace("Zx81kq0w", "[masked]")

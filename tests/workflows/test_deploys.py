@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from support import by_step, pending, sh, soon, story, texts, until
-from timeward import RunHandle
+from timeward import RunHandle, TimewardError
 from timeward.testkit import call, thinking
 
 GATE = {"gate": sh("true", approval="human")}
@@ -207,3 +207,29 @@ async def test_an_approval_holds_again_when_a_tool_comes_back(project):
     await project.agent({}, script).resume(project.id, "And?")
     result = await project.agent({"purge": PURGE}, script).resume(project.id, "Purge.")
     assert story(result) == [("purge", "denied", "report")]
+
+
+@pytest.mark.parametrize(("loosen", "lines"), [(False, []), (True, ["purged"])])
+async def test_a_sub_agent_that_starts_after_a_deploy_has_the_approvals_that_its_caller_began_with(
+    project, loosen, lines
+):
+    script = ["First.", call("helper", task="Go."), call("inner", task="Go."), call("purge"), *["Done."] * 3]
+    tools = {"helper": {"agent": "helper.yaml"}}
+    project.write({"inner": {"agent": "inner.yaml"}}, "helper.yaml")
+    project.write({"purge": {**PURGE, "approval": "human", "approval_timeout_ms": 200}}, "inner.yaml")
+    await project.agent(tools, script[:1]).run("Go.", id=project.id)
+    project.write({"purge": PURGE}, "inner.yaml")
+    result = await project.agent(tools, script[1:]).resume(project.id, "Purge.", loosen=loosen)
+    assert story(result) == [("helper", "ok", "done")]
+    assert project.lines("log") == lines
+
+
+async def test_an_unnamed_agent_does_not_resume_the_run_of_another_project(project, kit):
+    agents = []
+    for name in ("ours", "theirs"):
+        (project.folder / name).mkdir()
+        (project.folder / name / "agent.yaml").write_text("agent: {}")
+        agents.append(kit.agent(project.folder / name / "agent.yaml", lambda _: "Done."))
+    await agents[0].run("Go.", id=project.id)
+    with pytest.raises(TimewardError, match="another project"):
+        await agents[1].resume(project.id, "And?")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from support import expire, sh, soon
+from support import by_step, expire, sh, soon, story
 from timeward import PermanentError, Runs, TimewardError
 from timeward.testkit import TIMEOUT, Hang, call
 
@@ -112,3 +112,50 @@ async def test_a_redrive_with_other_input_is_told_that_another_came_first(projec
     with pytest.raises(TimewardError, match="came first"):
         await second
     assert hang.calls == [{"currency": "EUR"}]
+
+
+async def test_a_write_that_a_fork_of_a_fork_has_made_is_refused(project):
+    agent = project.agent({"pay": PAY}, by_step(call("pay"), "Done."))
+    original = await agent.run("Go.")
+    first = await agent.fork(original.id, at=1, repeat_writes=True)
+    (project.folder / "mended").touch()
+    second = await agent.fork(first.id, at=1, repeat_writes=True)
+    for entry in (*original.dead_letters, *first.dead_letters):
+        with pytest.raises(TimewardError, match=second.id):
+            await agent.redrive(entry)
+    assert project.lines("paid") == ["EUR"]
+
+
+async def test_a_write_that_a_renamed_tool_may_have_made_is_refused(project):
+    script = by_step(call("pay"), "Failed.", call("charge"), "Done.")
+    old = project.agent({"pay": PAY}, script)
+    [entry] = (await old.run("Go.", id=project.id)).dead_letters
+    (project.folder / "mended").touch()
+    await project.agent({"charge": PAY}, script).resume(project.id, "Again.")
+    with pytest.raises(TimewardError, match="charge"):
+        await old.redrive(entry)
+    assert project.lines("paid") == ["EUR"]
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+async def test_a_run_does_not_make_the_write_that_a_redrive_is_making(project, stopped):
+    redriving = Hang()
+    waiting = Hang()
+    script = [call("pay"), "Failed." if stopped else call("wait"), call("mend"), call("pay"), "Done."]
+    stand_ins = {"pay": [PermanentError, redriving, "paid twice"], "wait": waiting}
+    agent = project.agent({"pay": PAY, "mend": MEND, "wait": sh("true", effect="read")}, script, stand_ins)
+    running = asyncio.create_task(agent.run("Go.", id=project.id))
+    await soon(lambda: waiting.calls or running.done())
+    redrive = asyncio.create_task(agent.redrive(*(await agent.get(project.id).status()).dead_letters))
+    await soon(lambda: redriving.calls)
+    waiting.release()
+    result = await (agent.resume(project.id, "Again.") if stopped else running)
+    redriving.release()
+    assert story(result)[-1] == ("pay", "denied", "report")
+    assert (await redrive).status == "redriven"
+
+
+@pytest.mark.parametrize("filters", [{"since": "2h"}, {"stop_reason": "maxsteps"}, {"failure": "slow"}, {"limit": 0}])
+async def test_a_filter_that_could_match_nothing_is_an_error(filters):
+    with pytest.raises(TimewardError, match=next(iter(filters))):
+        await Runs().find(**filters)
