@@ -57,7 +57,8 @@ class Opener:
             own = await self._own(work.tool_queue)
             by_caller = work.family_terms.get(label_of(self.definition, self.root), {})
             terms = work.terms if self.definition is self.root else stricter(work.terms, by_caller)
-            return (own if self._is_named(work.loosen) else _held(own, terms, work.family_terms)), Conversation()
+            opening = _named(own) if self._is_named(work.loosen) else _held(own, terms, work.family_terms)
+            return opening, Conversation()
         record = await read_run(activity.client(), origin.run, origin.execution, whole=False, before_step=origin.step)
         if not record.opening and (original := record.forked_from):
             # A fork that stopped before it had copied its conversation.
@@ -149,8 +150,13 @@ class Opener:
 def _succeeding(own: Opening, earlier: Opening, *, loosened: bool) -> Opening:
     """This worker's agent, for a run that had another before."""
     terms = earlier.absent_terms | {name: Terms.of(spec) for name, spec in earlier.manifest.tools.items()}
-    held = own if loosened else _held(own, terms, earlier.family_terms)
+    held = _named(own) if loosened else _held(own, terms, earlier.family_terms)
     return replace(held, changes=changes_between(earlier.manifest, own.manifest))
+
+
+def _named(own: Opening) -> Opening:
+    """This worker's agent, as the one that an operator has just named. Only a later deploy is newer than that."""
+    return replace(own, revision=replace(own.revision, changed_at=round(time() * 1000)))
 
 
 def _held(own: Opening, terms: dict[str, Terms], of_family: FamilyTerms) -> Opening:

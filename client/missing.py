@@ -1,6 +1,7 @@
 """Which workers a run waits for, and what would bring each."""
 
 import shlex
+from functools import partial
 
 from ..history.record import RunRecord
 from ..history.result import Wait
@@ -14,20 +15,21 @@ async def missing_workers(connection: Connection, record: RunRecord) -> list[Wai
         return []
     placement = record.placement
     resume = f"`timeward resume {shlex.quote(record.id)}`"
-    if not await connection.has_worker(placement.queue, stand_ins=not _was_turned_away(record)):
+    has_worker = partial(connection.has_worker, stand_ins=not _was_turned_away(record))
+    if not await has_worker(placement.queue):
         remedy = f"start one with {resume}"
         if placement.standing:
             place = places.recall(connection.home, place=placement.place)
             remedy = f"start one with {_worker_command(place or places.recall(connection.home, queue=placement.queue))}"
         return [Wait(f"a worker: no worker is listening on {placement.queue}", remedy)]
-    if (queue := record.tool_queue) and not await connection.has_worker(queue, activities=True):
+    if (queue := record.tool_queue) and not await has_worker(queue, activities=True):
         place = places.recall(connection.home, queue=queue)
         where = f"in {place.workspace}" if place else "on that host, in the workspace where the run began"
         remedy = f"start one with {_worker_command(place)} {where}"
         return [Wait(f"a worker that has its files: no worker is listening on {queue}", remedy)]
     queue = record.opening and record.opening.revision_queue
     redirected = any(activity.queue == queue for activity in record.last.open_activities.values())
-    if queue and redirected and not await connection.has_worker(queue, activities=True):
+    if queue and redirected and not await has_worker(queue, activities=True):
         remedy = "start a worker with the newer file; without one, the run soon takes up the tools of those there are"
         return [Wait("a worker that has its version of the tools", remedy)]
     return []

@@ -378,9 +378,7 @@ class Runs:
         self._check_owner(record)
         path = Path(file) if file else None
         named = await self._loosen(record, path) if path or loosen else None
-        order = Redrive(
-            seen=record.endings, by=by or whoami(), input=storable(input), force=force, loosen=named and named.revision
-        )
+        order = Redrive(seen=record.endings, by=by or whoami(), input=storable(input), force=force, loosen=named)
         ended = asyncio.Event()
 
         def listen(event: Event) -> None:
@@ -506,6 +504,7 @@ class Runs:
             assert agent
             placement = await self.hosting.placement_for(agent, need.deps)
             need = replace(need, placement=placement, tool_queue=None, revision_queue=None)
+            loosen = loosen and replace(loosen, queue=None)
         start = await starts.continuation(await self._client(), record, need.placement, message)
         async with serving(self.hosting, need) as service:
             return await start_and_wait(service, replace(start, loosen=loosen), on_event, title=record.task)

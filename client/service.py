@@ -83,7 +83,7 @@ class Service:
 
     async def others_serve(self) -> bool:
         need = self._need
-        if need.revision_queue and not await self._connection.has_worker(need.revision_queue, activities=True):
+        if not await self._has_standing_worker_on(need.revision_queue):
             return False
         return await has_standing_worker(self.hosting, need.placement) and await self._tools_are_served()
 
@@ -104,8 +104,15 @@ class Service:
         self._polling.runs.add(need.run_id)
 
     async def _tools_are_served(self) -> bool:
-        queue = self._need.tool_queue
-        return not queue or await self._connection.has_worker(queue, activities=True)
+        return await self._has_standing_worker_on(self._need.tool_queue)
+
+    async def _has_standing_worker_on(self, queue: str | None) -> bool:
+        return not queue or await self._connection.has_worker(queue, activities=True, stand_ins=False)
+
+    async def _only_stand_ins_serve(self) -> bool:
+        """Whether the run's tasks are taken only by workers that were brought for other runs, and decline them."""
+        queue = self._need.placement.queue
+        return not await self._has_standing_worker_on(queue) and await self._connection.has_worker(queue)
 
     async def _keep_served(self) -> None:
         """Take the place of standing workers that leave. The server still lists them, so this looks at tasks."""
@@ -114,7 +121,7 @@ class Service:
             await asyncio.sleep(_LOOK_EVERY_S)
             with suppress(RPCError):
                 untouched = await self._untouched_tasks()
-                if untouched & before and not self.hosting.standing_worker():
+                if not self.hosting.standing_worker() and (untouched & before or await self._only_stand_ins_serve()):
                     await self._stand_in()
                 before = untouched
         await self._polling.until_failed()

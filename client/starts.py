@@ -19,6 +19,7 @@ from ..core.terminal import encodable
 from ..core.typed import storable
 from ..history.read import NotFoundError, read_run
 from ..history.record import RunRecord
+from ..history.repeats import redrives_in_doubt
 
 _CONTEXT_BYTES = 100_000
 _TEXT_AS_JSON_BYTES = 1_500_000
@@ -150,7 +151,8 @@ async def _redrives_in_doubt(client: Client, record: RunRecord) -> tuple[Redrivi
     for entry in record.state.dead_letters:
         with suppress(NotFoundError):
             its = await read_run(client, entry)
-            found += [Redriving(entry, write.began.digest) for write in its.writes if its.running and write.may_be_made]
+            if its.running and (digests := redrives_in_doubt(its)):
+                found.append(Redriving(entry, digests))
     return tuple(found)
 
 

@@ -22,8 +22,14 @@ def call_digest(call: Call, defaults: Json | None = None) -> str:
 
 
 def full_call_digest(call: Call, defaults: Json) -> str:
-    """The name of a call with its defaults filled in, under which format 1 remembers it."""
+    """A name for the values that a call runs with, its defaults included."""
     return call_digest(replace(call, input={**defaults, **call.input}))
+
+
+def call_digests(call: Call, defaults: Json) -> tuple[str, ...]:
+    """Both names of a call. A deploy that adds a default keeps the first, and one that changes a default the second."""
+    short = call_digest(call, defaults)
+    return (short, full_call_digest(call, defaults)) if defaults else (short,)
 
 
 def _plain(arguments: Json) -> Json:

@@ -100,6 +100,8 @@ class WriteBegan(Tagged):
     digest: str
     """Of what the model asked for."""
     key: str
+    aliases: tuple[str, ...] = ()
+    """Other digests of the same call."""
     fallback_digest: str | None = None
     """Of what a fallback is given in its place."""
 
@@ -149,7 +151,7 @@ class Filed(Tagged):
     tag: ClassVar[str] = "filed"
     dead_letter: str
     escalated: bool = False
-    digest: str | None = None
+    digests: tuple[str, ...] = ()
     """Of its call."""
 
 

@@ -103,10 +103,10 @@ class Loosen:
 
 @dataclass(frozen=True)
 class Redriving:
-    """A signal from a dead letter to its run: a redrive may make this write. No digest means that it did not."""
+    """A signal from a dead letter to its run: the writes that its redrives may be making, or may have made."""
 
     dead_letter: str
-    digest: str | None
+    digests: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,8 +251,7 @@ class Redrive:
     by: str
     input: Json | None = None
     force: bool = False
-    loosen: str | None = None
-    """The revision of an agent file that the operator has named."""
+    loosen: Loosen | None = None
 
 
 @dataclass(frozen=True)

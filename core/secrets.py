@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 _SECRET_ANYWHERE = re.compile("KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
 _SECRET_ENDING = re.compile(rf"(?:{_SECRET_ANYWHERE.pattern})S?\d*$")
-_SECRET_PARTS = {"PWD", "PW", "PASS", "PAT", "AUTH", "COOKIE", "JWT"}
+_PASSWORD_PARTS = {"PWD", "PW", "PASS", "PAT"}
+_SECRET_PARTS = {*_PASSWORD_PARTS, "AUTH", "COOKIE", "JWT"}
 _NOT_SECRET = re.compile(r"PWD|SSH_AUTH_SOCK|GIT_CONFIG_KEY_\d+")
 _OWN_CREDENTIAL = re.compile(
     r"(?:ANTHROPIC|OPENAI|TEMPORAL|OTEL|TIMEWARD)_\w*(?:KEY|TOKEN|SECRET|AUTH|HEADERS|GRPC_META|CLIENT_CERT)\w*",
@@ -60,7 +61,9 @@ def _names_a_secret_value(name: str) -> bool:
     parts = _parts(name)
     if not _has_secret_name(name) or parts[-1] in _DESCRIPTIVE_ENDINGS:
         return False
-    return parts[-1] in _SECRET_PARTS or is_own_credential(name) or any(map(_SECRET_ENDING.search, parts))
+    is_password = not _PASSWORD_PARTS.isdisjoint(parts)
+    is_other_secret = parts[-1] in _SECRET_PARTS or any(map(_SECRET_ENDING.search, parts))
+    return is_password or is_other_secret or is_own_credential(name)
 
 
 def _parts(name: str) -> list[str]:

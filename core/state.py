@@ -70,8 +70,8 @@ class State:
     """By a call's digest, the idempotency key of a write that may have happened."""
     dead_letters: dict[str, bool] = field(default_factory=dict[str, bool])
     """The open ones, and whether each stopped the run."""
-    escalated_calls: dict[str, str] = field(default_factory=dict[str, str])
-    """By dead letter, the digest of a call that was left to an operator. Only a redrive runs that again."""
+    escalated_calls: dict[str, tuple[str, ...]] = field(default_factory=dict[str, tuple[str, ...]])
+    """By dead letter, the digests of a call that was left to an operator. Only a redrive runs that again."""
     recent: tuple[str, ...] = ()
     """The fingerprints of the last calls, to notice a model that repeats itself."""
     failed_tools: tuple[str, ...] = ()
@@ -109,7 +109,7 @@ class State:
             case Replied():
                 return self._after_reply(entry)
             case WriteBegan():
-                return replace(self, in_doubt=_with(self.in_doubt, entry.digest, entry.key))
+                return self._with_write_in_doubt(entry)
             case Answered():
                 return self._after_answer(entry)
             case Granted():
@@ -155,6 +155,12 @@ class State:
             summary_failed=False,
         )
 
+    def _with_write_in_doubt(self, write: WriteBegan) -> "State":
+        in_doubt = self.in_doubt
+        for digest in (write.digest, *write.aliases):
+            in_doubt = _with(in_doubt, digest, write.key)
+        return replace(self, in_doubt=in_doubt)
+
     def _after_reply(self, reply: Replied) -> "State":
         return replace(
             self,
@@ -183,10 +189,13 @@ class State:
             recent = tuple(other for other in recent if other != answer.fingerprint)
         elif answer.fingerprint:
             recent = (*recent[1 - _RECENT :], answer.fingerprint)
+        in_doubt = self.in_doubt
+        if settled := in_doubt.get(answer.certain or ""):
+            in_doubt = {digest: key for digest, key in in_doubt.items() if key != settled}
         return replace(
             self,
             standings=_with(self.standings, answer.tool, answer.standing) if answer.standing else self.standings,
-            in_doubt=_without(self.in_doubt, answer.certain),
+            in_doubt=in_doubt,
             context_tokens=self.context_tokens + answer.tokens,
             context_bytes=self.context_bytes + answer.bytes,
             saw_mask=self.saw_mask or answer.masked,
@@ -195,8 +204,8 @@ class State:
 
     def _after_filing(self, filed: Filed) -> "State":
         state = replace(self, dead_letters=_with(self.dead_letters, filed.dead_letter, filed.escalated))
-        if filed.escalated and filed.digest:
-            return replace(state, escalated_calls=_with(self.escalated_calls, filed.dead_letter, filed.digest))
+        if filed.escalated and filed.digests:
+            return replace(state, escalated_calls=_with(self.escalated_calls, filed.dead_letter, filed.digests))
         return state
 
     def _after_settling(self, settled: Settled) -> "State":

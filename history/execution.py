@@ -124,8 +124,8 @@ class Execution:
     """By its turn, the first order for each redrive of a dead letter."""
     forks: list[str] = field(default_factory=list[str])
     """Of a dead letter's run."""
-    redriving: dict[str, str | None] = field(default_factory=dict[str, str | None])
-    """By dead letter, the write that the run was last told a redrive may make."""
+    redriving: dict[str, tuple[str, ...]] = field(default_factory=dict[str, tuple[str, ...]])
+    """By dead letter, the writes that the run was last told a redrive may make."""
     children: dict[str, Child] = field(default_factory=dict[str, Child])
 
     cancel_requested: bool = False
@@ -257,7 +257,7 @@ class Execution:
             self.forks.append(wire.load(Forked, payload.data).run)
         elif name == SIGNAL_NAMES[Redriving]:
             redriving = wire.load(Redriving, payload.data)
-            self.redriving[redriving.dead_letter] = redriving.digest
+            self.redriving[redriving.dead_letter] = redriving.digests
         elif self.version1:
             self.version1.signal(name, payload.data)
         elif name == SIGNAL_NAMES[Redrive]:

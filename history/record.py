@@ -46,7 +46,7 @@ class Write:
 
     @property
     def digests(self) -> set[str]:
-        return {self.began.digest, self.began.fallback_digest or self.began.digest}
+        return {self.began.digest, *self.began.aliases, self.began.fallback_digest or self.began.digest}
 
 
 class RunRecord:

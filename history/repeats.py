@@ -1,7 +1,7 @@
 """Whether redriving a dead letter would repeat a write that its run has made since."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from time import monotonic
 
@@ -137,13 +137,25 @@ async def _by_a_redrive(client: Client, dead_letter: str, digests: set[str], sin
         if write.at >= since and write.digests & digests and (verb := _verb(write)):
             return f"the redrive of {dead_letter} {verb} this write"
     # Each redrive says what it looks for before it looks, so of two at once at least one sees the other.
-    for activity in reversed(record.last.activities.values()):
+    if digests.intersection(_looked_for(record)):
+        return f"the redrive of {dead_letter} may be about to make this write"
+    return ""
+
+
+def redrives_in_doubt(dead_letter: RunRecord) -> tuple[str, ...]:
+    """The digests of the writes that a dead letter's redrives are about to make, or may have made."""
+    made = {digest for write in dead_letter.writes if write.may_be_made for digest in write.digests}
+    return tuple(sorted(made.union(_looked_for(dead_letter))))
+
+
+def _looked_for(dead_letter: RunRecord) -> Iterator[str]:
+    """The digest of the redrive that is under way, if one is."""
+    for activity in reversed(dead_letter.last.activities.values()):
         request = activity.request
         if any(isinstance(entry, Ended) for entry in request.entries):
             break
-        if isinstance(request.work, FindRepeat) and request.work.digest in digests:
-            return f"the redrive of {dead_letter} may be about to make this write"
-    return ""
+        if isinstance(request.work, FindRepeat):
+            yield request.work.digest
 
 
 def _is_in_call(write: Write, failed: FindRepeat) -> bool:

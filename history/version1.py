@@ -245,12 +245,13 @@ class Version1:
         yield Attempted(receipt)
         if receipt.dead_letter:
             given = self._given.get((receipt.tool_use_id, receipt.tool))
-            yield Filed(receipt.dead_letter, receipt.decision == "escalate", given)
+            yield Filed(receipt.dead_letter, receipt.decision == "escalate", (given,) if given else ())
             yield Fared(receipt.tool, Health().in_quarantine(receipt.started_at))
 
 
 def _state(old: Json) -> State:
     fields = {_RENAMED_IN_STATE.get(name, name): value for name, value in old.items()}
+    fields["escalated_calls"] = {entry: (call,) for entry, call in old.get("barred", {}).items()}
     return wire.convert(State, {**fields, "granted_ms": old.get("task_left_ms", 0)})
 
 

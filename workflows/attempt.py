@@ -53,22 +53,22 @@ async def attempt_on_worker(
         )
         if sent.response and sent.response.outcome:
             return Made(sent.response.outcome, sent.number)
-        declined = sent.response and sent.response.declined
+        declined = sent.response and not sent.never_picked_up and sent.response.declined
         if declined and declined.advice == "take_my_tools":
             declines += 1
             await run.reopen(declined.queue, Reopen(), instead_of=opening, stop=stop)
         elif declined and opening.revision_queue and queue != opening.revision_queue:
             # During a rolling deploy, a worker that has the run's own tools is to make the attempt.
             queue = opening.revision_queue
-        elif declined or (_never_picked_up(sent.error) and queue != usual_queue):
+        elif declined or (sent.never_picked_up and queue != usual_queue):
             declines += 1
             attempt = replace(attempt, stranded=True)
             queue = usual_queue
             pickup_ms = _longer(pickup_ms)
-        elif _never_picked_up(sent.error) and cancel_requested():
+        elif sent.never_picked_up and cancel_requested():
             # A reset or a notice is owed even after a cancel, but must not keep the run open for ever.
             return Made(NOT_BEGUN)
-        elif _never_picked_up(sent.error):
+        elif sent.never_picked_up:
             # The run's host has no worker. After a deploy, the agent may no longer need that host.
             await run.reopen(None, Reopen(only_if_newer=True), instead_of=opening, stop=stop)
             pickup_ms = _longer(pickup_ms)
@@ -82,10 +82,6 @@ async def attempt_on_worker(
 def _longer(pickup_ms: int) -> int:
     """Each wait is longer than the last, so that weeks without a worker add little to history."""
     return pickup_ms * 3 // 2
-
-
-def _never_picked_up(error: BaseException | None) -> bool:
-    return isinstance(error, exceptions.TimeoutError) and error.type == exceptions.TimeoutType.SCHEDULE_TO_START
 
 
 def _outcome_of(error: BaseException | None, attempt: Attempt) -> Outcome:

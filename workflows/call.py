@@ -1,13 +1,12 @@
 """One call of the model's, from its first check to its result: quarantine, the tool, a dead letter, the fallback."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from temporalio import workflow
 
 from ..core import wire
 from ..core.budget import Limits
-from ..core.digest import call_digest, digest, full_call_digest
+from ..core.digest import call_digests, digest
 from ..core.health import Health, Standing
 from ..core.journal import MAY_HAVE_HAPPENED, Answered, Fared, Filed
 from ..core.manifest import ToolSpec
@@ -52,7 +51,8 @@ async def run_call(
 ) -> CallResult:
     """Use the tool that a call names, and then each fallback for as long as the policy says so."""
     spec, problem = _tool_for(run, call, by_operator=by_operator)
-    asked = _remembered_digest(call, spec, run.state.in_doubt)
+    digests = call_digests(call, spec.defaults)
+    asked = next((one for one in digests if one in run.state.in_doubt), digests[0])
     earlier_key = run.state.in_doubt.get(asked)
     use = Use(
         run=run,
@@ -90,18 +90,10 @@ def _tool_for(run: Run, call: Call, *, by_operator: bool) -> tuple[ToolSpec, str
     return spec, ""
 
 
-def _remembered_digest(call: Call, spec: ToolSpec, remembered: Collection[str]) -> str:
-    """The digest of a call, in the form in which the run remembers it, if it does."""
-    if remembered and (full := full_call_digest(call, spec.defaults)) in remembered:
-        return full
-    return call_digest(call, spec.defaults)
-
-
 async def _use_unless_quarantined(use: Use) -> Used:
     run = use.run
     name = use.spec.name
-    escalated = run.state.escalated_calls.values()
-    if escalated and _remembered_digest(use.call, use.spec, escalated) in escalated:
+    if any(set(escalated).intersection(use.digests) for escalated in run.state.escalated_calls.values()):
         return use.refuse(_LEFT_TO_AN_OPERATOR)
     health = run.state.health_of(name)
     if not health.admits(now_ms()):
@@ -154,7 +146,7 @@ async def _file_dead_letter(use: Use, used: Used) -> None:
     run = use.run
     assert use.dead_letter
     escalated = used.decision.action == "escalate"
-    run.note(Filed(use.dead_letter, escalated, use.digest))
+    run.note(Filed(use.dead_letter, escalated, use.digests))
     # The run's history has to know of the dead letter before anyone can redrive it.
     await run.journal.flush()
     failed = FailedCall(

@@ -66,6 +66,8 @@ class _DeadLetter:
         self._run.mailbox.listen()
         self._receipts = [receipt for receipt in failed.receipts if receipt.role == "redrive"]
         """Of the redrives."""
+        self._in_doubt: tuple[str, ...] = ()
+        """The digests of redrives whose outcome is unknown."""
 
     async def settle(self) -> Settlement | None:
         """Carry out orders until one closes the dead letter, and tell its run. Returns None if it is cancelled."""
@@ -83,8 +85,8 @@ class _DeadLetter:
                 redrives += 1
                 call = self._failed.call if order.input is None else replace(self._failed.call, input=order.input)
                 ended = await self._redrive(call, order)
-                if ended.stop_reason != "end_turn" and not any(one.outcome_unknown for one in self._receipts):
-                    await send_signal(self._failed.run, Redriving(run.id, None))
+                if ended.stop_reason != "end_turn":
+                    await send_signal(self._failed.run, Redriving(run.id, self._in_doubt))
                 run.note_ending(ended)
                 await run.journal.drain()
                 if ended.stop_reason == "end_turn":
@@ -100,8 +102,6 @@ class _DeadLetter:
             return Ended("tool_failed", output=str(error))
         if not (use := self._use(call, order)):
             return Ended("tool_failed", output=f"The agent no longer has a tool named {call.name}.")
-        # The run is told first, so either it holds its own call back, or the look at its history finds that call.
-        await send_signal(self._failed.run, Redriving(self._run.id, use.digest))
         insists = order.force or order.input is not None
         objection = await self._objection(use)
         if objection and not insists:
@@ -114,6 +114,8 @@ class _DeadLetter:
             return Ended("refusal", error=objection)
         outcome = (use.refuse(refusal) if refusal else await use_tool(use)).outcome
         self._receipts += use.receipts
+        if any(receipt.outcome_unknown for receipt in use.receipts):
+            self._in_doubt += use.digests
         return Ended("end_turn" if outcome.ok else "tool_failed", output=outcome.text)
 
     async def _open(self, order: Redrive) -> None:
@@ -128,8 +130,9 @@ class _DeadLetter:
                 tool_queue=failed.tool_queue,
                 terms={failed.call.name: failed.terms},
                 family_terms=failed.family_terms,
-                loosen=order.loosen,
-            )
+                loosen=order.loosen and order.loosen.revision,
+            ),
+            queue=order.loosen and order.loosen.queue,
         )
 
     def _use(self, call: Call, order: Redrive) -> Use | None:
@@ -150,9 +153,9 @@ class _DeadLetter:
         )
         use.acts_for = use.digest
         # An approval is for one call with its exact arguments.
-        if failed.approved_by and call == failed.call and failed.approved_digest in (None, use.digest):
+        if failed.approved_by and call == failed.call and failed.approved_digest in (None, use.digest_to_approve):
             use.approved_by = failed.approved_by
-            use.approved_digest = use.digest
+            use.approved_digest = use.digest_to_approve
         return use
 
     async def _objection(self, use: Use) -> str:
@@ -160,6 +163,8 @@ class _DeadLetter:
         failed = self._failed
         if use.spec.policy.repeatable:
             return ""
+        # The run is told first, so either it holds its own call back, or the look at its history finds that call.
+        await send_signal(failed.run, Redriving(self._run.id, (*self._in_doubt, *use.digests)))
         if use.call == failed.call:
             if any(receipt.outcome_unknown or receipt.result == "ok" for receipt in self._receipts):
                 return "an earlier redrive may have made this write"

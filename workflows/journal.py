@@ -46,6 +46,14 @@ class Sent:
     response: Response | None = None
     error: BaseException | None = None
 
+    @property
+    def never_picked_up(self) -> bool:
+        """Whether no worker that serves this run took it from its queue in time."""
+        if self.response:
+            return bool(self.response.declined and self.response.declined.advice == "ask_another")
+        error = self.error
+        return isinstance(error, exceptions.TimeoutError) and error.type == exceptions.TimeoutType.SCHEDULE_TO_START
+
 
 _RECORD = ActivityOptions(name=RECORD_ACTIVITY, summary="record decisions", timeout_ms=5000, retry=UNTIL_DONE)
 
@@ -96,8 +104,8 @@ class Journal:
         waited_ms = 0
         while True:
             sent = await self._run_activity(work, options, opening, stop)
-            declined = sent.response and sent.response.declined
-            if not declined or declined.advice != "ask_another":
+            turned_away = sent.response and sent.never_picked_up
+            if not turned_away or (options.pickup_ms and waited_ms > options.pickup_ms):
                 return sent
             # The waits grow without end, so that days of this add little to history.
             wait_ms = max(min(waited_ms // 2 + 10, _LONG_WAIT_MS), waited_ms // 20)

@@ -119,6 +119,7 @@ class Lifecycle:
         run = self._run
         if start.settlements:
             take_inbox(run)
+        loosen = None if start.rollover else start.loosen
         if start.task:
             run.note(Said(start.task, by_user=True))
         await run.open(
@@ -133,8 +134,9 @@ class Lifecycle:
                 tool_queue=start.caller and start.caller.tool_queue,
                 caller_queue=start.caller and start.caller.revision_queue,
                 family_terms=start.caller.family_terms if start.caller and not start.origin else {},
-                loosen=start.loosen.revision if start.loosen and not start.rollover else None,
-            )
+                loosen=loosen and loosen.revision,
+            ),
+            queue=loosen and loosen.queue,
         )
         opening = run.opening
         run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)

@@ -44,8 +44,8 @@ class Mailbox:
         self.verdicts: dict[str, Verdict] = {}
         """By token. The first answer counts."""
         self.cancelled_calls: set[str] = set()
-        self.redriving: dict[str, str | None] = {}
-        """By dead letter, the digest of a write that a redrive may be making, until the model is told of that."""
+        self.redriving: dict[str, tuple[str, ...]] = {}
+        """By dead letter, the digests of writes that a redrive may be making, until the model is told of that."""
         self.loosen: Loosen | None = None
 
     def listen(self) -> None:
@@ -69,7 +69,7 @@ class Mailbox:
             case Loosen():
                 self.loosen = signal
             case Redriving():
-                self.redriving[signal.dead_letter] = signal.digest
+                self.redriving[signal.dead_letter] = signal.digests
             case Forked():
                 pass
 

@@ -92,14 +92,17 @@ class Run:
         self.waiting_for(why)
         await sleep_unless(stop, ms, why)
 
-    async def open(self, work: Open) -> None:
-        """Have a worker load the agent, and the conversation so far."""
-        sent = await self.journal.send(work, _LOAD_AGENT)
-        while sent.response and (declined := sent.response.declined) and not cancel_requested():
-            sent = await self.journal.send(work, replace(_LOAD_AGENT, queue=declined.queue, pickup_ms=PICKUP_MS))
-            if not sent.response or sent.response.declined:
+    async def open(self, work: Open, queue: str | None = None) -> None:
+        """Have a worker load the agent, and the conversation so far. The workers on `queue` are asked first."""
+        while True:
+            options = replace(_LOAD_AGENT, queue=queue, pickup_ms=PICKUP_MS if queue else None)
+            sent = await self.journal.send(work, options)
+            declined = sent.response and sent.response.declined
+            if cancel_requested() or not (declined or (queue and sent.never_picked_up)):
+                break
+            if declined and queue:
                 await self.pause(PICKUP_MS, "a worker that has this sub-agent", cancel_requested)
-                sent = await self.journal.send(work, _LOAD_AGENT)
+            queue = declined.queue if declined else None
         if not sent.response or not sent.response.opening:
             raise OpenError(getattr(sent.error, "message", None) or str(sent.error))
         self._take_up(sent.response.opening, sent.number)

@@ -100,14 +100,18 @@ async def _attempt(use: Use, attempt: Attempt) -> Made | None:
         if run.manifest.tools.get(spec.name) != spec:
             return None
         if attempt.fenced and use.acts_for:
-            own = use.digest if use.role == "fallback" else None
-            run.note(
-                WriteBegan(call=use.call.id, tool=spec.name, digest=use.acts_for, key=use.key, fallback_digest=own)
-            )
+            run.note(_write_began(use, use.acts_for))
         if in_workflow := _IN_WORKFLOW.get(spec.kind):
             return await in_workflow(use, attempt, partial(_notify, use))
         heartbeat_ms = spec.policy.limits.heartbeat_ms
         return await attempt_on_worker(run, attempt, heartbeat_ms=heartbeat_ms, stop=use.stopped, may_queue=spec.queues)
+
+
+def _write_began(use: Use, digest: str) -> WriteBegan:
+    began = WriteBegan(call=use.call.id, tool=use.spec.name, digest=digest, key=use.key)
+    if use.role == "fallback":
+        return replace(began, fallback_digest=use.digest)
+    return replace(began, aliases=tuple(other for other in use.digests if other != digest))
 
 
 async def _reset(use: Use) -> tuple[str, list[Receipt]]:
@@ -126,7 +130,8 @@ def _unfit(use: Use) -> Outcome | None:
     if use.may_have_happened and not policy.repeatable:
         text = "It was not tried again: a deploy has made it a write, and its last attempt may have happened."
         return Outcome(text, "denied", unknown=True)
-    if not policy.repeatable and use.run.mailbox.redriving and use.digest in use.run.mailbox.redriving.values():
+    redriven = {digest for digests in use.run.mailbox.redriving.values() for digest in digests}
+    if redriven and not policy.repeatable and redriven.intersection(use.digests):
         return Outcome("It did not run: an operator is making this same call. You will hear how it ends.", "denied")
     if policy.effect == "destructive" and (budget := use.next_attempt().budget).cut:
         text = f"It did not run: the {budget.limited_by} has too little time left for a destructive call."
@@ -149,7 +154,7 @@ async def _invalid_input(use: Use) -> Outcome | None:
 
 async def _pass_gate(use: Use, gate: Gate) -> Outcome | None:
     """Returns the denial, or None if the call may pass."""
-    digest = use.digest
+    digest = use.digest_to_approve
     if (gate.tool, digest) in use.passed or (gate.by != "tool" and use.approved_digest == digest):
         return None
     if gate.by != "human":

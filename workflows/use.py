@@ -8,7 +8,7 @@ from temporalio import workflow
 
 from ..core.attempt import OWED_ROLES, Attempt, Role
 from ..core.budget import resolve_budget
-from ..core.digest import call_digest
+from ..core.digest import call_digest, call_digests, full_call_digest
 from ..core.health import STRIKES
 from ..core.journal import Approval, Attempted
 from ..core.manifest import ToolSpec
@@ -81,6 +81,16 @@ class Use:
     @property
     def digest(self) -> str:
         return call_digest(self.call, self.spec.defaults)
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        """Every name under which the run may remember this call."""
+        return call_digests(self.call, self.spec.defaults)
+
+    @property
+    def digest_to_approve(self) -> str:
+        """An approval is for the values that a call runs with, so it lapses if a deploy changes a default."""
+        return full_call_digest(self.call, self.spec.defaults)
 
     @property
     def fallback(self) -> ToolSpec | None:

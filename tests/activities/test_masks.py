@@ -7,6 +7,7 @@ import pytest
 
 from support import results, sh, texts
 from timeward.core.mask import MASK_NOTE, Mask, spellings
+from timeward.core.secrets import guessed_secrets
 from timeward.testkit import call
 
 TOOLS = {name: {"builtin": name} for name in ("bash", "read_file", "write_file", "edit_file")}
@@ -57,6 +58,11 @@ async def test_no_column_of_a_line_shows_a_part_of_a_secret(project, monkeypatch
     shown = texts(await project.run(tools, [reads, "Done."]))
     assert [text for text in shown if "2 " in text or "3@" in text] == []
     assert shown[-4] == "1\tshop"
+
+
+@pytest.mark.parametrize("name", ["DB_PASS_PROD", "MYSQL_PWD_2", "GH_PAT", "STRIPE_KEY_LIVE", "APIKEY"])
+def test_the_value_of_a_variable_that_is_named_as_a_secret_is_masked(name):
+    assert guessed_secrets(name, "Zx81kq9a0b") == {"Zx81kq9a0b"}
 
 
 async def test_a_masked_result_says_so_and_no_file_tool_stores_the_mask(project):

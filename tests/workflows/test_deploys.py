@@ -175,11 +175,12 @@ async def test_loosening_frees_each_call_that_waits_and_denies_none(project):
         assert [receipt.result for receipt in (await resumed).receipts] == ["ok"] * 3
 
 
-async def test_a_write_in_doubt_keeps_its_key_across_a_deploy_that_adds_a_default(project):
+@pytest.mark.parametrize("change", [{"memo": {"default": "none"}}, {"n": {"default": "500"}}])
+async def test_a_write_in_doubt_keeps_its_key_across_a_deploy_that_adds_or_changes_a_default(project, change):
     script = by_step(call("pay", n="1"), "First.", call("pay", n="1"), "Done.")
-    pay = sh("echo $TIMEWARD_IDEMPOTENCY_KEY >> keys; sleep 300", timeout="500ms", parameters={"n": None})
+    pay = sh("echo $TIMEWARD_IDEMPOTENCY_KEY >> keys; sleep 300", timeout="500ms", parameters={"n": {"default": "1"}})
     await project.agent({"pay": pay}, script).run("Go.", id=project.id)
-    pay["parameters"]["memo"] = {"default": "none"}
+    pay["parameters"] |= change
     await project.agent({"pay": pay}, script).resume(project.id, "Again.")
     first, second = project.lines("keys")
     assert first == second
@@ -233,3 +234,43 @@ async def test_an_unnamed_agent_does_not_resume_the_run_of_another_project(proje
     await agents[0].run("Go.", id=project.id)
     with pytest.raises(TimewardError, match="another project"):
         await agents[1].resume(project.id, "And?")
+
+
+async def test_an_approval_lapses_when_a_deploy_changes_the_default_that_was_approved(project):
+    def refund(default):
+        return {"gate": sh('echo "$1" >> log', "{n}", parameters={"n": {"default": default}}, approval="human")}
+
+    async with deployed(project, refund("5"), refund("500"), "Done.") as handle:
+        [approval] = await asked_about(handle, "gate")
+        assert approval.input == {"n": "500"}
+        await handle.deny()
+        await handle.result()
+    assert project.lines("log") == []
+
+
+def test_each_run_that_is_waited_for_gets_a_worker_when_the_standing_one_leaves(project):
+    project.prepare(GATE, by_step(call("gate"), "Done."))
+    worker = project.worker()
+    runs = [f"{project.id}-{name}" for name in ("first", "second")]
+    waiters = []
+    for run in runs:
+        project.cli("start", "agent.yaml", "Go.", "--id", run)
+        waiters.append(project.start("resume", run).says("waits for approval"))
+    worker.process.terminate()
+    worker.wait()
+    # The first is still waited for, by a worker that serves no other, when the second needs one.
+    project.cli("send", runs[0], "Hello.")
+    until(lambda: "no worker" not in project.cli("show", runs[0]).err)
+    project.cli("approve", runs[1])
+    assert waiters[1].wait().code == 0
+
+
+def test_a_named_file_holds_although_standing_workers_have_another(project):
+    strict = {**PURGE, "approval": "human", "approval_timeout_ms": 200}
+    project.write({"purge": PURGE}, "loose.yaml", model="openai:scripted")
+    project.prepare({"purge": strict}, by_step("First.", call("purge"), "Done."))
+    project.worker()
+    project.cli("start", "agent.yaml", "Go.", "--id", project.id)
+    project.cli("watch", project.id)
+    project.cli("resume", project.id, "--message", "Purge.", "--file", "loose.yaml")
+    assert project.lines("log") == ["purged"]
