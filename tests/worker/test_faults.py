@@ -7,6 +7,7 @@ import shutil
 import time
 
 import pytest
+from temporalio.bridge.worker import Worker as SdkCore
 
 from support import by_step, expire, sh, story, texts, until
 from timeward import Agent, TimewardError
@@ -81,22 +82,24 @@ def test_a_result_outlasts_an_outage_that_is_shorter_than_its_heartbeat_timeout(
 
 
 async def test_a_fatal_error_of_the_worker_leaves_the_run_open(project, monkeypatch):
-    from temporalio.worker._workflow import _WorkflowWorker
+    errors = []
+    poll = SdkCore.poll_workflow_activation
 
-    fatal = asyncio.Event()
-    poll = _WorkflowWorker.run
+    async def poll_or_fail(core):
+        if errors:
+            raise errors.pop()
+        return await poll(core)
 
-    async def poll_until_fatal(worker):
-        polling = asyncio.create_task(poll(worker))
-        await fatal.wait()
-        polling.cancel()
-        raise RuntimeError("the poller broke")
-
+    monkeypatch.setattr(SdkCore, "poll_workflow_activation", poll_or_fail)
     agent = project.agent({"drop": sh("echo dropped", approval="human")}, by_step(call("drop"), "Done."))
-    with monkeypatch.context() as patch:
-        patch.setattr(_WorkflowWorker, "run", poll_until_fatal)
-        with pytest.raises(TimewardError, match="the poller broke"):
-            await agent.run("Go.", id=project.id, on_event=lambda event: event.approval and fatal.set())
+    asked = asyncio.Event()
+    running = asyncio.create_task(agent.run("Go.", id=project.id, on_event=lambda e: e.approval and asked.set()))
+    await asked.wait()
+    errors.append(RuntimeError("the poller broke"))
+    # The message ends the poll that is open, and the next one fails.
+    await agent.get(project.id).send("Hello.")
+    with pytest.raises(TimewardError, match="the worker has failed"):
+        await running
     await agent.get(project.id).approve()
     assert texts(await agent.resume(project.id)) == ["dropped"]
 
