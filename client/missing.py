@@ -39,7 +39,7 @@ def _was_turned_away(record: RunRecord) -> bool:
     """Whether the last worker that answered was there for other runs."""
     responses = (activity.response for activity in reversed(record.last.activities.values()))
     last = next(filter(None, responses), None)
-    return bool(last and last.declined and last.declined.advice == "ask_another")
+    return bool(last and last.turned_away)
 
 
 def _worker_command(place: places.Place | None) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from time import time_ns
@@ -81,14 +82,15 @@ async def continuation(client: Client, record: RunRecord, placement: Placement, 
     messages = record.conversation.messages
     if not task and messages and messages[-1]["role"] == "assistant":
         task = "Go on."
+    dead_letters = await _read_dead_letters(client, record.state.dead_letters)
     return replace(
         new_start(last.agent[0], placement, context=last.context),
         agent=last.agent,
         task=task,
         origin=Origin(record.id, record.last.id),
         state=record.state,
-        settlements=await _settlements(client, record),
-        redrives=await _redrives_in_doubt(client, record),
+        settlements=_settlements(record, dead_letters),
+        redrives=_redrives_in_doubt(dead_letters),
     )
 
 
@@ -136,34 +138,36 @@ def writes_from(record: RunRecord, step: int) -> list[str]:
 
 async def redriven_writes(client: Client, record: RunRecord, step: int) -> list[str]:
     """The writes of earlier steps that a fork's model would take for failed, though a redrive may have made them."""
-    writes: list[str] = []
-    for entry in RunRecord(record.executions, before_step=step).state.dead_letters:
+    before = RunRecord(record.executions, before_step=step)
+    dead_letters = await _read_dead_letters(client, before.state.dead_letters)
+    writes = [write for its in dead_letters.values() for write in its.writes if write.may_be_made]
+    return list(dict.fromkeys(f"{write.began.tool} in step {write.step} (redriven)" for write in writes))
+
+
+async def _read_dead_letters(client: Client, entries: Iterable[str]) -> dict[str, RunRecord]:
+    """By ID, those of these dead letters that the server still keeps."""
+    found: dict[str, RunRecord] = {}
+    for entry in entries:
         with suppress(NotFoundError):
-            for write in (await read_run(client, entry)).writes:
-                if write.may_be_made:
-                    writes.append(f"{write.began.tool} in step {write.step} (redriven)")
-    return list(dict.fromkeys(writes))
+            found[entry] = await read_run(client, entry)
+    return found
 
 
-async def _redrives_in_doubt(client: Client, record: RunRecord) -> tuple[Redriving, ...]:
+def _redrives_in_doubt(dead_letters: dict[str, RunRecord]) -> tuple[Redriving, ...]:
     """The writes that a redrive is making, or may have made, for a dead letter that is still open."""
     found: list[Redriving] = []
-    for entry in record.state.dead_letters:
-        with suppress(NotFoundError):
-            its = await read_run(client, entry)
-            if its.running and (digests := redrives_in_doubt(its)):
-                found.append(Redriving(entry, digests))
+    for entry, its in dead_letters.items():
+        if its.running and (digests := redrives_in_doubt(its)):
+            found.append(Redriving(entry, digests))
     return tuple(found)
 
 
-async def _settlements(client: Client, record: RunRecord) -> tuple[Settlement, ...]:
+def _settlements(record: RunRecord, dead_letters: dict[str, RunRecord]) -> tuple[Settlement, ...]:
     """Of the run's dead letters that have closed. Those that do not fit one payload wait for the next time."""
     found: list[Settlement] = []
     size = 0
     for dead_letter, escalated in record.state.dead_letters.items():
-        try:
-            its = await read_run(client, dead_letter)
-        except NotFoundError:
+        if not (its := dead_letters.get(dead_letter)):
             found.append(Settlement(dead_letter=dead_letter, tool="", redriven=False))
             continue
         if its.running and escalated:

@@ -409,6 +409,11 @@ class Response:
     opening: Opening | None = None
     declined: Declined | None = None
 
+    @property
+    def turned_away(self) -> bool:
+        """Whether it is from a worker that is there for other runs."""
+        return self.declined is not None and self.declined.advice == "ask_another"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:

@@ -146,6 +146,11 @@ class RunRecord:
         return first.origin if first and first.origin and first.origin.step else None
 
     @property
+    def sub_runs(self) -> list[str]:
+        """The IDs of the runs of its sub-agents."""
+        return [child for execution in self.executions for child in execution.children]
+
+    @property
     def whole_from_step(self) -> int:
         """The first step of which this has everything. Earlier ones were not read, or the server has dropped them."""
         first = self.executions[0]

@@ -48,7 +48,7 @@ async def find_repeat(client: Client, dead_letter: str, failed: FindRepeat) -> s
 async def dead_letters_behind(client: Client, record: RunRecord) -> set[str]:
     """The open dead letters whose writes a fork of this run may make: its own, its sub-agents' and its original's."""
     entries = set(record.state.dead_letters)
-    linked = [child for execution in record.executions for child in execution.children]
+    linked = record.sub_runs
     if record.forked_from:
         linked.append(record.forked_from.run)
     for run_id in linked:
@@ -89,7 +89,7 @@ async def _family(client: Client, run: RunRecord, forks: list[str], since: int) 
     for record in records:
         yield record
         first = record.executions[0].start
-        linked = [child for execution in record.executions for child in execution.children]
+        linked = record.sub_runs
         if first and first.caller:
             linked.append(first.caller.run)
         if record.forked_from and record.forked_from.run not in seen:

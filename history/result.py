@@ -85,7 +85,7 @@ def result_of(record: RunRecord) -> RunResult[Any]:
         task=record.task,
         error=_error(record),
         dead_letters=list(dict.fromkeys([*filed, *record.state.dead_letters])),
-        sub_runs=[child for execution in record.executions for child in execution.children],
+        sub_runs=record.sub_runs,
         forked_from={"run": origin.run, "step": origin.step} if origin else None,
         started_at=record.executions[0].started_at,
         ended_at=None if record.running else record.last.last_event_at,

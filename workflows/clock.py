@@ -38,6 +38,11 @@ def cancel_requested() -> bool:
     return workflow.cancellation_reason() is not None
 
 
+def input_age_ms(issued_at: int) -> int:
+    """How long after its input was issued this execution started."""
+    return round(workflow.info().workflow_start_time.timestamp() * 1000) - issued_at
+
+
 async def sleep_unless(stop: Callable[[], bool], ms: int, why: str) -> None:
     """Wait on a durable timer, until the time has passed or `stop` holds."""
     with suppress(TimeoutError):

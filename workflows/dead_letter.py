@@ -27,7 +27,7 @@ from ..core.state import State
 from ..core.template import as_text
 from ..core.terminal import clip
 from .call import MOST_RECEIPTS
-from .clock import Clock, cancel_requested, now_ms, to_the_end
+from .clock import Clock, cancel_requested, input_age_ms, now_ms, to_the_end
 from .journal import UNTIL_DONE, ActivityOptions
 from .mailbox import send_signal
 from .payloads import pack, workflow_input
@@ -124,7 +124,7 @@ class _DeadLetter:
         await self._run.open(
             Open(
                 nonce=failed.nonce,
-                age_ms=round(workflow.info().workflow_start_time.timestamp() * 1000) - failed.issued_at,
+                age_ms=input_age_ms(failed.issued_at),
                 context=failed.context,
                 project=failed.placement.project,
                 tool_queue=failed.tool_queue,

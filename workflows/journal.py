@@ -50,7 +50,7 @@ class Sent:
     def never_picked_up(self) -> bool:
         """Whether no worker that serves this run took it from its queue in time."""
         if self.response:
-            return bool(self.response.declined and self.response.declined.advice == "ask_another")
+            return self.response.turned_away
         error = self.error
         return isinstance(error, exceptions.TimeoutError) and error.type == exceptions.TimeoutType.SCHEDULE_TO_START
 
@@ -104,7 +104,7 @@ class Journal:
         waited_ms = 0
         while True:
             sent = await self._run_activity(work, options, opening, stop)
-            turned_away = sent.response and sent.never_picked_up
+            turned_away = sent.response and sent.response.turned_away
             if not turned_away or (options.pickup_ms and waited_ms > options.pickup_ms):
                 return sent
             # The waits grow without end, so that days of this add little to history.

@@ -13,7 +13,7 @@ from ..core.journal import Ended, Granted, Said
 from ..core.messages import last_calls, open_calls
 from ..core.protocol import Open, Origin, Redriving, Relay, Start, WorkflowResult
 from ..core.terminal import clip, one_line
-from .clock import cancel_requested, now_ms
+from .clock import cancel_requested, input_age_ms, now_ms
 from .display import TASK_CHARS
 from .inbox import take_inbox
 from .mailbox import send_signal
@@ -125,7 +125,7 @@ class Lifecycle:
         await run.open(
             Open(
                 nonce=start.nonce,
-                age_ms=round(workflow.info().workflow_start_time.timestamp() * 1000) - start.issued_at,
+                age_ms=input_age_ms(start.issued_at),
                 context=start.context,
                 origin=start.origin,
                 rollover=start.rollover,
