@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..core.mask import Mask, with_mask_note
-from ..core.outcome import OUTPUT_CHARS, TAIL_CHARS
+from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, TAIL_CHARS
 from ..core.terminal import one_line, render
 
 SAVED_FILES = "output-????????.txt"
@@ -29,6 +29,7 @@ class OutputRules:
     secrets: tuple[bytes, ...] = ()
     chars: int = OUTPUT_CHARS
     folder: str | None = None
+    media_bytes: int = IMAGE_BYTES
 
 
 class Capture:

@@ -1,6 +1,5 @@
 """The outcome for each way in which an attempt ends, whichever process saw it end."""
 
-import json
 import traceback
 from dataclasses import replace
 from typing import Literal
@@ -13,7 +12,7 @@ from ..core.mask import MASK, Mask, with_mask_note
 from ..core.outcome import LOST_BEFORE_IT_BEGAN, NOT_BEGUN, TAIL_CHARS, Outcome
 from ..core.scrub import without_frames
 from ..core.terminal import render
-from .capture import OutputRules, bounded
+from .capture import OutputRules
 
 Interruption = Literal["timeout", "stalled", "cancelled", "worker_lost"]
 _SHOWN_TAIL_CHARS = 600
@@ -49,16 +48,6 @@ def never_began(cause: Interruption) -> Outcome:
     return NOT_BEGUN if cause == "cancelled" else LOST_BEFORE_IT_BEGAN
 
 
-def returned(value: object, rules: OutputRules) -> Outcome:
-    """The outcome of a function that returned this value."""
-    try:
-        text = _as_text(value)
-    except (ValueError, TypeError, RecursionError):
-        kind = type(value).__name__
-        return Outcome(f"It ran, but returned a {kind} that JSON cannot hold; return text or plain data.", "tool_error")
-    return Outcome(bounded(text, rules))
-
-
 def raised(error: BaseException, rules: OutputRules) -> Outcome:
     """The outcome of work that raised this error. Its traceback goes to the operator alone."""
     mask = Mask(rules.secrets)
@@ -86,16 +75,3 @@ def _message(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(f"{type(inner).__name__}: {_message(inner)}" for inner in error.exceptions)  # pyright: ignore
     return str(error)
-
-
-def _as_text(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return value
-    try:
-        return json.dumps(value, ensure_ascii=False)
-    except TypeError:
-        from pydantic_core import to_json
-
-        return to_json(value).decode()

@@ -9,6 +9,7 @@ from temporalio import activity
 
 from ..core.conversation import Conversation
 from ..core.journal import Ended, Entry, Retooled, source_of
+from ..core.media import media_bytes
 from ..core.outcome import Outcome
 from ..core.protocol import Opening, Request
 from ..history.execution import Execution
@@ -28,6 +29,8 @@ class CachedExecution:
         self.context = context
         self.conversation = conversation
         self.encoded = Encoded()
+        self.concessions: dict[str, set[str]] = {}
+        """By server, how it has asked for requests to differ."""
         self.openings: dict[int, Opening] = {}
         self._entries: dict[int, tuple[Entry, ...]] = {}
         self._outcomes: dict[int, Outcome] = {}
@@ -39,7 +42,9 @@ class CachedExecution:
 
     @property
     def size(self) -> int:
-        return self.conversation.tokens * _BYTES_A_TOKEN + self._unfolded_bytes
+        # Images are few tokens, and many bytes.
+        folded = max(self.conversation.tokens * _BYTES_A_TOKEN, 2 * self.encoded.size)
+        return folded + self._unfolded_bytes
 
     def add_request(self, request: Request) -> None:
         if request.number >= self._next:
@@ -51,7 +56,7 @@ class CachedExecution:
     def add_outcome(self, number: int, outcome: Outcome) -> None:
         """Keep an attempt's outcome, until the journal says whether it joins the conversation."""
         self._outcomes[number] = outcome
-        self._unfolded_bytes += len(outcome.text) + sum(len(image["source"]["data"]) for image in outcome.images)
+        self._unfolded_bytes += len(outcome.text) + media_bytes(outcome.images)
 
     def add_history(self, execution: Execution) -> None:
         for number, one in execution.activities.items():

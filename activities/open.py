@@ -1,7 +1,7 @@
 """Opening a run: the agent that it is to have, and the conversation that an execution starts from."""
 
 from dataclasses import dataclass, replace
-from time import time
+from time import time, time_ns
 
 from temporalio import activity
 
@@ -88,22 +88,29 @@ class Opener:
         own = await self._own(current.tool_queue)
         # A server that is down just now has not lost its tools.
         kept = {name: spec for name, spec in current.manifest.tools.items() if server_of(name) in own.problems}
-        manifest = with_tools_of(current.manifest, replace(own.manifest, tools={**kept, **own.manifest.tools}))
+        said = {server: text for server, text in current.manifest.instructions.items() if server in own.problems}
+        theirs = replace(own.manifest, tools=kept | own.manifest.tools, instructions=said | own.manifest.instructions)
+        manifest = with_tools_of(current.manifest, theirs)
         problems = {name: problem for name, problem in own.problems.items() if name not in map(server_of, kept)}
         return _succeeding(replace(own, manifest=manifest, problems=problems), current, loosened=bool(work.loosen))
 
     async def _own(self, bound_to: str | None) -> Opening:
         """The agent as this worker has it."""
-        specs, problems = await self.toolbox.discover()
+        discovery = await self.toolbox.discover()
+        listings = discovery.listings
+        specs = {name: tool.spec for listing in listings.values() for name, tool in listing.tools.items()}
+        instructions = {server: listing.instructions for server, listing in listings.items() if listing.instructions}
         manifest = self.definition.manifest
         return Opening(
-            manifest=replace(manifest, tools={**manifest.tools, **specs}),
+            manifest=replace(manifest, tools=manifest.tools | specs, instructions=instructions),
             revision=self.deployment.revision,
             revision_queue=self.deployment.revision_queue(bound_to),
             tool_queue=self.deployment.tool_queue(bound_to),
             indexed=self.indexed,
             family_terms=family_terms(self.root) if self.definition.agents else {},
-            problems=problems,
+            problems=discovery.problems,
+            left_out={name: why for listing in listings.values() for name, why in listing.left_out.items()},
+            listed_at=time_ns() // 1_000_000 if self.definition.file.mcp else 0,
         )
 
     async def _following(self, work: Open, earlier: Opening | None) -> Opening:
@@ -117,6 +124,7 @@ class Opener:
             tool_queue=earlier.tool_queue,
             family_terms=earlier.family_terms,
             absent_terms=earlier.absent_terms,
+            listed_at=earlier.listed_at,
             indexed=self.indexed,
         )
         if work.rollover:

@@ -24,8 +24,9 @@ class RunningAttempt:
         self.lease = inf
         """Until when Temporal is sure to count this attempt as running. After that, another may have begun."""
         self.began: float | None = None
-        self.output_at = monotonic()
         self.queued = False
+        self._output_at = monotonic()
+        self._works_silently = False
         self._renewed_at = monotonic()
         self._on_output = on_output
         self._supervisor: Supervisor | None = None
@@ -55,13 +56,19 @@ class RunningAttempt:
         until = self._renewed_at if self.halted == "worker_lost" else monotonic()
         return max(0, round((until - (self.began or until)) * 1000))
 
+    @property
+    def output_at(self) -> float:
+        """When it last showed that it is at work."""
+        return monotonic() if self._works_silently else self._output_at
+
     def begin(self) -> float:
-        self.began = self.output_at = self._renewed_at = monotonic()
+        self.began = self._output_at = self._renewed_at = monotonic()
         return self.began
 
-    def progress(self) -> None:
-        """Note that the attempt is not stalled."""
-        self.output_at = monotonic()
+    def progress(self, *, then_silent: bool = False) -> None:
+        """Note that the attempt is not stalled. With `then_silent`, no silence is a stall until the next note."""
+        self._output_at = monotonic()
+        self._works_silently = then_silent
 
     def show_line(self, text: str) -> None:
         """Show a tool's latest line."""

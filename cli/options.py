@@ -18,7 +18,11 @@ RunId = Annotated[str, typer.Argument(metavar="ID")]
 RunIds = Annotated[list[str], typer.Argument(metavar="ID...")]
 NewId = Annotated[str | None, typer.Option("--id", description="The run's ID; by default a new one.")]
 Context = Annotated[
-    str | None, typer.Option(metavar="JSON", description="Given to Python tools, and hidden from the model.")
+    str | None,
+    typer.Option(metavar="JSON", description="Stored with the run for its tools, and hidden from the model."),
+]
+Attach = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", description="An image or a PDF to show the model. Repeatable.")
 ]
 OtherFile = Annotated[
     Path | None,

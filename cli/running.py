@@ -1,5 +1,6 @@
 """Commands that see a run through: run, resume, chat, exec and fork."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ from ..core.errors import TimewardError
 from .options import (
     AgentFile,
     AsJson,
+    Attach,
     Context,
     NewId,
     OtherFile,
@@ -24,7 +26,14 @@ from .output import fail, say, tell
 _RESUMED_AT_ONCE = 8
 
 
-def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, as_json: AsJson = False) -> None:
+def run(
+    file: AgentFile,
+    task: Task,
+    id: NewId = None,
+    context: Context = None,
+    attach: Attach = None,
+    as_json: AsJson = False,
+) -> None:
     """Run an agent, with a worker in this process. A known ID picks that run up, or prints its result."""
     from ..client.agent import Agent
     from .console import Console
@@ -33,7 +42,7 @@ def run(file: AgentFile, task: Task, id: NewId = None, context: Context = None, 
     text = text_of(task)
     given = json_of(context, "--context")
     console = Console()
-    finish(console.drive(agent.run(text, id=id, context=given, on_event=console), as_json))
+    finish(console.drive(agent.run(text, id=id, context=given, attachments=attach, on_event=console), as_json))
 
 
 def resume(
@@ -41,6 +50,7 @@ def resume(
     message: Annotated[
         str | None, typer.Option(description="Say this to the agent; a run that is done then goes on too.")
     ] = None,
+    attach: Attach = None,
     file: OtherFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -54,10 +64,12 @@ def resume(
     console = Console(many=len(ids) > 1)
     slots = asyncio.Semaphore(_RESUMED_AT_ONCE)
 
+    resume_one = partial(runs.resume, message=message, attachments=attach, file=file, on_event=console)
+
     async def one_of_many(id: str) -> int:
         async with slots:
             try:
-                return console.progress.conclude(await runs.resume(id, message, file=file, on_event=console), as_json)
+                return console.progress.conclude(await resume_one(id), as_json)
             except TimewardError as error:
                 fail(str(error))
                 return 2
@@ -71,7 +83,7 @@ def resume(
 
     async def work() -> int:
         if len(ids) == 1:
-            return await console.drive(runs.resume(ids[0], message, file=file, on_event=console), as_json)
+            return await console.drive(resume_one(ids[0]), as_json)
         code = await console.until_interrupted(many(), "[warn] cancelling")
         return 1 if code is None else code
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import TimewardError
-from .options import AsJson, Context, NewId, Task, finish, json_of, text_of
+from .options import AsJson, Attach, Context, NewId, Task, finish, json_of, text_of
 from .output import say, say_json
 
 server = typer.Typer(description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
@@ -49,6 +49,7 @@ def start(
     task: Task,
     id: NewId = None,
     context: Context = None,
+    attach: Attach = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run on an agent's standing workers, and print its ID."""
@@ -59,7 +60,7 @@ def start(
     given = json_of(context, "--context")
 
     async def work() -> None:
-        run_id = await Runs().start(target, text_of(task), id=id, context=given)
+        run_id = await Runs().start(target, text_of(task), id=id, context=given, attachments=attach)
         if as_json:
             say_json({"id": run_id})
         else:

@@ -1,13 +1,17 @@
 """Commands for getting started: demo, init, check and schema."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..core.errors import TimewardError
 from .options import AgentFile, AsJson, finish
 from .output import say, say_json, table, tell
+
+if TYPE_CHECKING:
+    from ..client.checking import Check, ServerCheck
 
 
 def demo(as_json: AsJson = False) -> None:
@@ -43,18 +47,35 @@ def init(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("agent.y
     say(f'Wrote {file}. With ANTHROPIC_API_KEY set, try:\n  timeward run {file} "Explain this project"')
 
 
-def check(file: AgentFile, as_json: AsJson = False) -> None:
-    """Validate an agent file or a budget manifest, and print each tool's budget."""
-    from ..config import advice
+def check(
+    file: AgentFile,
+    connect: Annotated[
+        bool, typer.Option("--connect", description="Start each MCP server, and list its tools.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Validate an agent file or a budget manifest, and print each tool's budget. Exits 1 if a server fails."""
+    from dataclasses import asdict
+
+    from ..client import checking
     from ..config.load import load_file
-    from ..core.duration import format_duration
 
     definition = load_file(file)
-    budgets = advice.budgets(definition)
-    warnings = list(advice.warnings(definition))
-    withheld = advice.withheld(definition)
-    if as_json:
-        return say_json({"agent": definition.name, "tools": budgets, "warnings": warnings, "withheld": withheld})
+
+    async def work() -> int:
+        found = await checking.check(definition, connect=connect)
+        if as_json:
+            say_json(asdict(found))
+        else:
+            _show_check(file, found)
+        return 0 if found.ok else 1
+
+    finish(work())
+
+
+def _show_check(file: Path, found: "Check") -> None:
+    from ..core.duration import format_duration
+
     rows = [
         (
             *(name, tool["class"], tool["effect"]),
@@ -62,16 +83,29 @@ def check(file: AgentFile, as_json: AsJson = False) -> None:
             ", ".join(f"{failure} x{count}" for failure, count in tool["retried"].items()) or "nothing",
             ", ".join(f"{key} {tool[key]}" for key in ("approval", "reset", "fallback") if tool[key]),
         )
-        for name, tool in budgets.items()
+        for name, tool in found.tools.items()
     ]
     say(f"{file} is valid.")
     if rows:
         table(("TOOL", "CLASS", "EFFECT", "SOFT", "GRACE", "HARD", "RETRIED", "WITH"), rows)
-    for warning in warnings:
+    for name, server in found.servers.items():
+        for line in _about_server(name, server):
+            say(line)
+    for warning in found.warnings:
         say(f"[warn] {warning}")
-    if withheld:
-        say(f"Withheld from commands, unless declared under `secrets`: {', '.join(withheld)}")
-    return None
+    if found.withheld:
+        say(f"Withheld from commands, unless declared under `secrets`: {', '.join(found.withheld)}")
+
+
+def _about_server(name: str, server: "ServerCheck | None") -> Iterator[str]:
+    if not server:
+        yield f"[mcp] {name}: not started; pass --connect to list its tools"
+    elif server.error:
+        yield f"[error] {name}: {server.error}"
+    else:
+        yield f"[mcp] {name}: {len(server.tools)} {'tool' if len(server.tools) == 1 else 'tools'}"
+        yield from (f"[mended] {tool}: {'; '.join(what)}" for tool, what in server.mended.items())
+        yield from (f"[left out] {tool}: {why}" for tool, why in server.left_out.items())
 
 
 def schema() -> None:

@@ -3,39 +3,43 @@
 import asyncio
 import copy
 import json
-from collections.abc import AsyncGenerator, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from temporalio.client import Client
 
 from ..config.code import Code, SubAgent, ToolLike
 from ..config.definition import Definition
 from ..config.load import load_code, load_file
+from ..core.errors import TimewardError
 from ..core.events import Event, OnEvent
 from ..core.outcome import Call, Json
 from ..core.tasks import alongside
 from ..history.dead_letters import DeadLetter
 from ..history.listing import RunSummary
 from ..history.result import Output, RunResult
+from .attachments import Attachment
+from .checking import Check, check
 from .handle import RunHandle, stream_of, typed
 from .hosting import Hosting
 from .runs import Runs
 
 T = TypeVar("T")
-_SECTIONS = ("defaults", "classes", "failures", "mcp", "extends")
+_SECTIONS = ("providers", "defaults", "classes", "failures", "mcp", "extends")
 
 
 class Agent(Generic[Output]):
     """An agent: a model, its tools and their budgets.
 
     `keys` are those under `agent` in an agent file, such as `model`, `system` and `max_steps`, and its sections
-    `defaults`, `classes`, `failures`, `mcp` and `extends`. With `output_type`, the result's `output` is of that type.
+    `providers`, `defaults`, `classes`, `failures`, `mcp` and `extends`. With `output_type`, the result's `output` is of
+    that type.
     `client` is a Temporal client of your own; by default the environment decides the server.
     """
 
@@ -48,9 +52,13 @@ class Agent(Generic[Output]):
         client: Client | None = None,
         **keys: Any,
     ) -> None:
-        self._adapter = None if output_type is None else TypeAdapter(output_type)
-        if self._adapter:
-            keys["output_schema"] = self._adapter.json_schema()
+        self._adapter = None
+        if output_type is not None:
+            self._adapter, keys["output_schema"] = _json_form(output_type)
+        if isinstance(tools, str) or not isinstance(cast(object, tools), Iterable):
+            raise TimewardError(
+                f"the first argument is the list of tools, not a {type(tools).__name__}; write Agent([…])"
+            )
         code = Code(tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools)
         if file and not keys and not code.entries:
             definition = load_file(Path(file))
@@ -97,17 +105,27 @@ class Agent(Generic[Output]):
         """This agent as another's tool. `keys` are a tool's, such as `description`, `timeout` and `name`."""
         return SubAgent(self.definition, keys)
 
+    async def check(self, *, connect: bool = False) -> Check:
+        """Each tool's budget, and what looks wrong. With `connect`, the MCP servers are started and asked too."""
+        return await check(self.definition, connect=connect)
+
     async def run(
         self,
         task: str,
         *,
         id: str | None = None,
         context: Any = None,
+        attachments: Sequence[Attachment] | None = None,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
-        """Run to the end. A known `id` picks that run up, or gives its result. Cancelling this cancels the run."""
-        result = await self._runs.run(self.definition, task, id=id, context=context, deps=deps, on_event=on_event)
+        """Run to the end. A known `id` picks that run up, or gives its result. Cancelling this cancels the run.
+
+        `attachments` are images and PDFs, as paths or bytes.
+        """
+        result = await self._runs.run(
+            self.definition, task, id=id, context=context, attachments=attachments, deps=deps, on_event=on_event
+        )
         return self._typed(result)
 
     def run_sync(self, task: str, **options: Any) -> RunResult[Output]:
@@ -123,6 +141,7 @@ class Agent(Generic[Output]):
         id: str,
         message: str | None = None,
         *,
+        attachments: Sequence[Attachment] | None = None,
         loosen: bool = False,
         deps: Any = None,
         on_event: OnEvent | None = None,
@@ -131,7 +150,10 @@ class Agent(Generic[Output]):
 
         The run keeps an effect or an approval that is stricter than this agent's, unless `loosen` is set.
         """
-        return self._typed(await self._runs.resume(id, message, loosen=loosen, deps=deps, on_event=on_event))
+        result = await self._runs.resume(
+            id, message, attachments=attachments, loosen=loosen, deps=deps, on_event=on_event
+        )
+        return self._typed(result)
 
     async def fork(
         self,
@@ -202,9 +224,11 @@ class Agent(Generic[Output]):
         async with self.hosting.standing(deps) as polling, alongside(polling.until_failed()):
             yield
 
-    async def start(self, task: str, *, id: str | None = None, context: Any = None) -> RunHandle[Output]:
+    async def start(
+        self, task: str, *, id: str | None = None, context: Any = None, attachments: Sequence[Attachment] | None = None
+    ) -> RunHandle[Output]:
         """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
-        return self.get(await self._runs.start(self.definition, task, id=id, context=context))
+        return self.get(await self._runs.start(self.definition, task, id=id, context=context, attachments=attachments))
 
     def get(self, id: str) -> RunHandle[Output]:
         """The handle of a run."""
@@ -225,6 +249,14 @@ class Agent(Generic[Output]):
         except Exception as error:
             return f"checking it raised {error!r:.300}"
         return ""
+
+
+def _json_form(output_type: type[T]) -> tuple[TypeAdapter[T], Json]:
+    try:
+        adapter = TypeAdapter(output_type)
+        return adapter, adapter.json_schema()
+    except PydanticUserError:
+        raise TimewardError(f"output_type {output_type!r:.80} has no JSON form; use plain types or a model") from None
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:

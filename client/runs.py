@@ -2,7 +2,7 @@
 
 import asyncio
 import getpass
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -38,7 +38,6 @@ from ..core.protocol import (
     Start,
 )
 from ..core.tasks import alongside
-from ..core.typed import storable
 from ..history.dead_letters import DeadLetter, dead_letter_of, list_dead_letters
 from ..history.follow import Position, follow
 from ..history.listing import Filter, RunSummary, list_runs
@@ -50,9 +49,10 @@ from ..worker import places
 from ..worker.claims import Claims
 from ..worker.logs import logger
 from ..worker.moving import move
-from ..worker.starting import start_execution
+from ..worker.starting import send_attachments, start_execution
 from ..workflows.payloads import pack
 from . import starts
+from .attachments import Attachment, Attachments, read_attachments
 from .hosting import Hosting
 from .missing import missing_workers
 from .service import Need, has_standing_worker, serving
@@ -170,15 +170,27 @@ class Runs:
 
     # Beginning a run.
 
-    async def start(self, agent: Definition | str, task: str, *, id: str | None = None, context: Any = None) -> str:
+    async def start(
+        self,
+        agent: Definition | str,
+        task: str,
+        *,
+        id: str | None = None,
+        context: Any = None,
+        attachments: Sequence[Attachment] | None = None,
+    ) -> str:
         """Start a run on the standing workers of an agent, or of its name, and return the run's ID."""
         name = agent if isinstance(agent, str) else agent.name
         run_id = starts.checked_id(id, name)
-        start = starts.new_start(name, shared_placement(name), task=task, context=context)
+        start = starts.new_start(name, shared_placement(name), task=starts.checked_text(task, "task"), context=context)
+        if attachments and isinstance(agent, str):
+            raise TimewardError("attachments are checked against the agent's models, so give its file and not its name")
+        attached = await _read(attachments, None if isinstance(agent, str) else agent)
+        start = replace(start, attachments=attached.parcel)
         if isinstance(agent, Definition):
             start = replace(start, placement=await self.hosting.standing_placement_for(agent))
-        if not await start_execution(await self._client(), run_id, start):
-            starts.check_same_run(await self.read(run_id, whole=False), start)
+        if not await start_execution(await self._client(), run_id, start, pages=attached.pages):
+            await self._same_run(run_id, start, attached)
         if not await has_standing_worker(self.hosting, start.placement):
             remedy = "the run begins once you start `timeward worker FILE`, or `agent.worker()`"
             logger.warning('no worker is listening for "%s"; %s', name, remedy)
@@ -191,6 +203,7 @@ class Runs:
         *,
         id: str | None = None,
         context: Any = None,
+        attachments: Sequence[Attachment] | None = None,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Any]:
@@ -198,19 +211,20 @@ class Runs:
         run_id = starts.checked_id(id, agent.name)
         if isinstance(work, Call) and work.name not in agent.tools and server_of(work.name) not in agent.file.mcp:
             raise TimewardError(f'{agent.name} has no tool "{work.name}" to run; {suggest(work.name, agent.tools)}')
-        task = work if isinstance(work, str) else None
+        task = "" if isinstance(work, Call) else starts.checked_text(work, "task")
         start = starts.new_start(agent.name, shared_placement(agent.name), task=task, context=context)
         if isinstance(work, Call):
-            start = replace(start, call=replace(work, input=storable(work.input)))
+            start = replace(start, call=replace(work, input=starts.checked_arguments(work.input)))
+        attached = await _read(attachments, agent)
+        start = replace(start, attachments=attached.parcel)
         # Looking first spares a worker, and its API key, where the run is over.
         if not (id and await self._exists(run_id)):
             start = replace(start, placement=await self.hosting.placement_for(agent, deps))
             async with serving(self.hosting, _need(run_id, start, agent, deps)) as service:
-                is_ours = await start_and_wait(service, start, on_event)
+                is_ours = await start_and_wait(service, start, on_event, pages=attached.pages)
             if is_ours:
                 return await self.status(run_id)
-        record = await self.read(run_id, whole=False)
-        starts.check_same_run(record, start)
+        record = await self._same_run(run_id, start, attached)
         if record.running:
             await self._join_open_run(record, self._need_of(record, None, deps, models=not start.call), on_event)
         return await self.status(run_id)
@@ -220,6 +234,7 @@ class Runs:
         run_id: str,
         message: str | None = None,
         *,
+        attachments: Sequence[Attachment] | None = None,
         file: File = None,
         loosen: bool = False,
         deps: Any = None,
@@ -231,6 +246,8 @@ class Runs:
         place of the remembered one, the agent's hold.
         """
         message = message if message is None else starts.checked_text(message, "message")
+        if attachments and message is None:
+            raise TimewardError("attachments go with a message; say what the agent should do with them")
         path = Path(file) if file else None
         # Another process may end the run, or continue it, between the look and the deed. Then this looks again.
         done = False
@@ -240,10 +257,14 @@ class Runs:
                 break
             order = await self._loosen(record, path) if path or loosen else None
             need = self._need_of(record, path, deps, models=not record.start.call, loosen=order)
+            if record.running and attachments:
+                raise TimewardError(f"{run_id} is still running; give it attachments once it has ended")
             if record.running:
                 done = await self._join_open_run(record, need, on_event, message=message, loosen=order)
-            else:
-                done = await self._continue_stopped_run(record, need, on_event, message=message, loosen=order)
+                continue
+            attached = await _read(attachments, await need.definition()) if attachments else None
+            attached = attached or starts.attachments_left(record)
+            done = await self._continue_stopped_run(record, need, on_event, message, attached, loosen=order)
         return await self.status(run_id)
 
     async def fork(
@@ -378,7 +399,8 @@ class Runs:
         self._check_owner(record)
         path = Path(file) if file else None
         named = await self._loosen(record, path) if path or loosen else None
-        order = Redrive(seen=record.endings, by=by or whoami(), input=storable(input), force=force, loosen=named)
+        input = input if input is None else starts.checked_arguments(input)
+        order = Redrive(seen=record.endings, by=by or whoami(), input=input, force=force, loosen=named)
         ended = asyncio.Event()
 
         def listen(event: Event) -> None:
@@ -428,6 +450,14 @@ class Runs:
         with suppress_if_closed():
             return bool(await (await self._client()).get_workflow_handle(run_id).describe())
         return False
+
+    async def _same_run(self, run_id: str, start: Start, attached: Attachments) -> RunRecord:
+        """The run that has an ID already, if it is the one asked for. Its attachments may still have to be sent."""
+        record = await self.read(run_id, whole=False)
+        starts.check_same_run(record, start)
+        if record.running and starts.awaits_attachments(record) and not record.last.attachments:
+            await send_attachments(await self._client(), run_id, record.last.id, attached.pages)
+        return record
 
     async def _signal(self, workflow_id: str, signal: Signal) -> bool:
         """Send a signal. Returns False if no workflow with this ID is open."""
@@ -496,7 +526,14 @@ class Runs:
         return Loosen(agent.revision, whoami(), revision_queue(base, agent.revision))
 
     async def _continue_stopped_run(
-        self, record: RunRecord, need: Need, on_event: OnEvent | None, *, message: str | None, loosen: Loosen | None
+        self,
+        record: RunRecord,
+        need: Need,
+        on_event: OnEvent | None,
+        message: str | None,
+        attached: Attachments,
+        *,
+        loosen: Loosen | None,
     ) -> bool:
         """Go on with a run that has stopped. Returns False if another process has just done so."""
         if not await has_standing_worker(self.hosting, record.placement):
@@ -506,8 +543,9 @@ class Runs:
             need = replace(need, placement=placement, tool_queue=None, revision_queue=None)
             loosen = loosen and replace(loosen, queue=None)
         start = await starts.continuation(await self._client(), record, need.placement, message)
+        start = replace(start, loosen=loosen, attachments=attached.parcel)
         async with serving(self.hosting, need) as service:
-            return await start_and_wait(service, replace(start, loosen=loosen), on_event, title=record.task)
+            return await start_and_wait(service, start, on_event, title=record.task, pages=attached.pages)
 
     async def _join_open_run(
         self,
@@ -540,6 +578,10 @@ class Runs:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.until_ended(run_id), _UNREADABLE_WIND_UP_S)
             await handle.terminate(reason=f"cancelled by {whoami()}, who lacks its key")
+
+
+async def _read(attachments: Sequence[Attachment] | None, agent: Definition | None) -> Attachments:
+    return Attachments() if attachments is None else await asyncio.to_thread(read_attachments, attachments, agent)
 
 
 def _check_filters(**filters: object) -> None:

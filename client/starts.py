@@ -6,13 +6,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from time import time_ns
+from typing import cast
 from uuid import uuid4
 
 from pydantic_core import to_json
 from temporalio.client import Client
 
 from ..core import wire
+from ..core.digest import ID_CHARS
 from ..core.errors import TimewardError
+from ..core.journal import Attached
+from ..core.outcome import Json
 from ..core.placement import Placement
 from ..core.protocol import MAX_TEXT_BYTES, Origin, Redriving, Settlement, Start, first_start
 from ..core.state import State
@@ -21,15 +25,19 @@ from ..core.typed import storable
 from ..history.read import NotFoundError, read_run
 from ..history.record import RunRecord
 from ..history.repeats import redrives_in_doubt
+from .attachments import Attachments
 
 _CONTEXT_BYTES = 100_000
 _TEXT_AS_JSON_BYTES = 1_500_000
 _SETTLEMENT_BYTES = 250_000
-_ID_CHARS = 200
 
 
-def checked_text(text: str, what: str) -> str:
+def checked_text(text: object, what: str) -> str:
     """A task or a message in a form that history can hold. Raises `TimewardError` if there is none."""
+    if not isinstance(text, str):
+        raise TimewardError(
+            f"the {what} must be text, not a {type(text).__name__}; pass images and PDFs as attachments"
+        )
     text = encodable(text)
     if not text.strip():
         raise TimewardError(f"the {what} is empty; say what the agent should do")
@@ -38,16 +46,26 @@ def checked_text(text: str, what: str) -> str:
     return text
 
 
-def checked_id(run_id: str | None, agent: str) -> str:
+def checked_arguments(arguments: object) -> Json:
+    """A call's arguments in a form that history can hold. Raises `TimewardError` if there is none."""
+    if not isinstance(arguments, dict):
+        raise TimewardError(f"input must be a dict of the tool's arguments, not a {type(arguments).__name__}")
+    try:
+        return storable(json.loads(to_json(cast(Json, arguments))))
+    except ValueError as error:
+        raise TimewardError(f"input is stored with the run, so it must be JSON ({error})") from None
+
+
+def checked_id(run_id: object, agent: str) -> str:
     """The given ID if it is a valid one, or else a new one."""
     if run_id is None:
-        return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', agent).strip('-') or 'run'}-{uuid4().hex[:8]}"
-    if not run_id.strip() or len(run_id) > _ID_CHARS or not run_id.isprintable():
-        raise TimewardError(f"a run's ID must be 1 to {_ID_CHARS} printable characters")
+        return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', agent[:100]).strip('-') or 'run'}-{uuid4().hex[:8]}"
+    if not isinstance(run_id, str) or not run_id.strip() or len(run_id) > ID_CHARS or not run_id.isprintable():
+        raise TimewardError(f"a run's ID must be text of 1 to {ID_CHARS} printable characters")
     return run_id
 
 
-def new_start(agent: str, placement: Placement, *, task: str | None = None, context: object = None) -> Start:
+def new_start(agent: str, placement: Placement, *, task: str = "", context: object = None) -> Start:
     try:
         spelled = to_json(context)
         context = storable(json.loads(spelled))
@@ -56,7 +74,6 @@ def new_start(agent: str, placement: Placement, *, task: str | None = None, cont
         raise TimewardError(f"context is stored with the run, so it must be JSON ({error}); {remedy}") from None
     if len(spelled) > _CONTEXT_BYTES:
         raise TimewardError("context is over the limit of 100 KB; pass an ID that tools can look up")
-    task = "" if task is None else checked_text(task, "task")
     return first_start(
         (agent,), placement, nonce=uuid4().hex, now_ms=time_ns() // 1_000_000, task=task, context=context
     )
@@ -65,10 +82,28 @@ def new_start(agent: str, placement: Placement, *, task: str | None = None, cont
 def check_same_run(record: RunRecord, start: Start) -> None:
     """Refuse an ID that is taken, unless by the very run that `start` asks for."""
     last = record.start
-    if (last.agent, record.task, last.context, last.call) != (start.agent, start.task, start.context, start.call):
-        raise TimewardError(
-            f'the ID "{record.id}" belongs to a run with another task, agent or context; choose another'
-        )
+    # Only a run's first turn still names what it began with.
+    attachments = last.attachments if not last.origin else start.attachments
+    theirs = (last.agent, record.task, last.context, last.call, attachments)
+    if theirs != (start.agent, start.task, start.context, start.call, start.attachments):
+        other = "another task, agent, context or attachment"
+        raise TimewardError(f'the ID "{record.id}" belongs to a run with {other}; choose another')
+
+
+def awaits_attachments(record: RunRecord) -> bool:
+    """Whether the latest execution was given attachments, and has not got as far as showing them to the model."""
+    start = record.start
+    is_taken = any(isinstance(entry, Attached) for entry in record.last.entries)
+    return bool(start.attachments) and not start.rollover and not is_taken
+
+
+def attachments_left(record: RunRecord) -> Attachments:
+    """The attachments that a run's continuation is to take over."""
+    if not awaits_attachments(record):
+        return Attachments()
+    if not record.last.attachments:
+        raise TimewardError(f"the attachments of {record.id} never arrived; give them again with a message")
+    return Attachments.of(record.last.attachments)
 
 
 async def continuation(client: Client, record: RunRecord, placement: Placement, message: str | None) -> Start:

@@ -1,11 +1,12 @@
 """Waiting for a run to end. Its events go to the caller, and a cancel of the caller goes to the run."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from temporalio.client import Client
+from temporalio.common import RawValue
 
 from ..core.events import OnEvent
 from ..core.protocol import Start
@@ -19,11 +20,15 @@ WIND_UP_S = 120
 """How long a caller waits for a cancelled run to end."""
 
 
-async def start_and_wait(service: Service, start: Start, on_event: OnEvent | None, *, title: str = "") -> bool:
+async def start_and_wait(
+    service: Service, start: Start, on_event: OnEvent | None, *, title: str = "", pages: Sequence[RawValue] = ()
+) -> bool:
     """Start an execution of a service's run, and wait for its end. Returns False if another has come first."""
     after = start.origin.execution if start.origin and not start.origin.step else None
     title = title or (start.call.name if start.call else "")
-    starting = asyncio.ensure_future(start_execution(service.client, service.run_id, start, after=after, title=title))
+    starting = asyncio.ensure_future(
+        start_execution(service.client, service.run_id, start, after=after, title=title, pages=pages)
+    )
 
     async def once_started() -> bool:
         if execution_id := await starting:

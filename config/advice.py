@@ -1,18 +1,21 @@
 """What `timeward check` points out in a definition that is valid."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from ..core import secrets
 from ..core.budget import resolve_budget
 from ..core.duration import format_duration
 from ..core.manifest import ToolSpec, server_of
 from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
-from ..core.secrets import is_withheld
-from .definition import Definition
+from .definition import Definition, Tool
 from .policies import is_predicate
+from .templates import unfilled_words, variable_uses
 
 _UNKNOWN_OUTCOME = ("timeout", "stalled", "worker_lost")
+_TOKENS_A_SECOND = 110
+"""About how fast a large model writes."""
 
 
 def retried(policy: Policy) -> dict[Failure, int]:
@@ -25,8 +28,12 @@ def retried(policy: Policy) -> dict[Failure, int]:
 
 def budgets(definition: Definition) -> dict[str, Json]:
     """Each tool's budget while time is plentiful."""
+    return budgets_of(definition.tools | definition.budget_only)
+
+
+def budgets_of(tools: Mapping[str, Tool]) -> dict[str, Json]:
     found: dict[str, Json] = {}
-    for name, tool in {**definition.tools, **definition.budget_only}.items():
+    for name, tool in tools.items():
         spec = tool.spec
         policy = spec.policy
         budget = resolve_budget(policy.limits)
@@ -48,13 +55,17 @@ def budgets(definition: Definition) -> dict[str, Json]:
 
 def withheld(definition: Definition) -> list[str]:
     """The variables of this environment that commands do not inherit."""
-    declared = definition.secret_names
-    return sorted(name for name, value in os.environ.items() if is_withheld(name, value) or name in declared)
+    return sorted(secrets.withheld(os.environ, definition.secret_names | definition.key_names))
 
 
 def warnings(definition: Definition) -> Iterator[str]:
+    yield from _about_models(definition)
+    unset = [use for use in variable_uses(definition.file) if use.default is None and use.name not in os.environ]
+    yield from dict.fromkeys(f"{use.owner}: the variable {use.name} is not set here" for use in unset)
     for tool in definition.tools.values():
         yield from (f"{tool.spec.name}: {warning}" for warning in _about(tool.spec, definition))
+        for word in unfilled_words(tool.section):
+            yield f"{tool.spec.name}: nothing fills {word}, so its command gets that very text"
         for name, source in tool.section.secrets.items():
             if source == "env" and not os.environ.get(name):
                 yield f"{tool.spec.name}: the secret {name} is not set here, so its calls would be denied"
@@ -62,6 +73,18 @@ def warnings(definition: Definition) -> Iterator[str]:
         for name in definition.budget_only:
             if server_of(name) not in definition.file.mcp:
                 yield f"{name}: it has a budget but nothing to run, so the model is not offered it"
+
+
+def _about_models(definition: Definition) -> Iterator[str]:
+    manifest = definition.manifest
+    soft_ms = manifest.model_policy.limits.soft_ms
+    for model in manifest.models:
+        spec = manifest.spec_of(model)
+        provider = definition.file.providers.get(spec.provider)
+        if provider and provider.key and not os.environ.get(provider.key):
+            yield f"{model}: its key {provider.key} is not set here"
+        if spec.options.get("max_tokens", 0) * 1000 > soft_ms * _TOKENS_A_SECOND:
+            yield f"{model}: a reply of max_tokens may take longer than the {format_duration(soft_ms)} of class model"
 
 
 def _about(tool: ToolSpec, definition: Definition) -> Iterator[str]:

@@ -40,7 +40,8 @@ bash = Builtin(
 )
 read_file = Builtin(
     "read_file",
-    "Read a page of a text file, with line numbers. It also reads the files in which long output was saved.",
+    "Read a page of a text file, with line numbers, or see an image or a PDF. For a PDF, `offset` and `limit` count "
+    "pages. It also reads the files in which long output was saved.",
     {
         "path": _PATH,
         "offset": {"type": "integer", "minimum": 0, "default": 1, "description": "The first line, counted from 1."},

@@ -1,6 +1,7 @@
 """An agent as its worker knows it: the manifest, and what each tool executes."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,9 +11,12 @@ from ..core import wire
 from ..core.classify import Rule
 from ..core.digest import digest
 from ..core.manifest import Manifest, ToolSpec
+from ..core.offer import Offer
 from ..core.outcome import Json
+from ..core.secrets import looks_secret
 from .functions import Function
 from .schema import AgentFile, ToolSection
+from .templates import variable_uses
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Tool:
     inline: bool = False
     slots: dict[str, int] = field(default_factory=dict[str, int])
     """The `max_concurrent` limits that it counts towards, by the tool or class that sets each."""
+    offer: Offer | None = None
+    """For an MCP server's tool: how the schema in `spec` relates to the server's own."""
+
+    def own_arguments(self, arguments: Json) -> Json:
+        """A call's arguments under the names that the tool itself has for them."""
+        return self.offer.own_arguments(arguments) if self.offer else arguments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +88,17 @@ class Definition:
 
     @property
     def secret_names(self) -> set[str]:
+        """The variables that are masked, and that no command inherits."""
         sections = [s for agent in self.family for s in (*agent.file.tools.values(), *agent.file.mcp.values())]
-        return {name for section in sections for name in section.secrets}
+        declared = {name for section in sections for name in section.secrets}
+        uses = [use for agent in self.family for use in variable_uses(agent.file)]
+        read = {use.name for use in uses if looks_secret(use.name, os.environ.get(use.name, ""), use.place)}
+        return declared | read
+
+    @property
+    def key_names(self) -> set[str]:
+        """The variables that hold the keys of its providers."""
+        return {provider.key for agent in self.family for provider in agent.file.providers.values() if provider.key}
 
     @cached_property
     def revision(self) -> str:

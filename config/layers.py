@@ -92,6 +92,8 @@ def _explain(error: ErrorDetails, data: Any) -> tuple[Key, str]:
     match error["type"]:
         case "unknown_key":
             return (*key, error.get("ctx", {})["key"]), error["msg"]
+        case "too_short" if error["loc"][-1] == "model":
+            return tuple(key), "this is empty; name a model"
         case "missing":
             return tuple(key), f'the key "{error["loc"][-1]}" is missing; add it'
         case "model_type" | "dict_type":

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from ..core.errors import suggest
 from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, Manifest, ToolSpec, server_of
+from .keys import MisconfiguredError
 from .source import Key
-from .tools import MisconfiguredError
 
 
 def check_links(manifest: Manifest, servers: Collection[str], budget_only: Mapping[str, ToolSpec]) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ..core.errors import TimewardError
 from ..core.manifest import TOOL_NAME, Manifest
@@ -18,13 +17,16 @@ from .builtins import Builtin
 from .code import Code, SubAgent
 from .definition import Definition, Tool
 from .imports import import_object
+from .keys import MisconfiguredError, under
 from .layers import folder_of, layers_of, merge, read_file
 from .links import check_links
+from .models import model_specs, options_of
 from .policies import policy_of, predicate_name, settings_of
 from .prices import has_price
 from .schema import AgentFile, ToolSection
 from .source import Source, blame
-from .tools import MisconfiguredError, budgeted_tool, build_tool, check_schema, class_of, kind_of, under
+from .templates import check_server
+from .tools import budgeted_tool, build_tool, check_schema, class_of, kind_of
 
 MAX_AGENT_DEPTH = 4
 _ANSWER_AS_JSON = "When you are done, answer with JSON alone, which must be valid against this schema:"
@@ -181,8 +183,7 @@ def _check_servers(file: AgentFile) -> None:
                 raise ValueError("use up to 32 letters, digits, - and single _ between them for a server's name")
             if bool(server.command) == bool(server.url):
                 raise ValueError("give either command or url")
-            if server.url and urlsplit(server.url).scheme not in ("http", "https"):
-                raise MisconfiguredError(("url",), "write a whole URL that starts with http:// or https://")
+            check_server(server)
 
 
 def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Manifest:
@@ -192,11 +193,9 @@ def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Man
         with under("agent", "output_schema"):
             check_schema(agent.output_schema)
         system = f"{system}\n\n{_ANSWER_AS_JSON}\n{json.dumps(agent.output_schema)}".strip()
-    thinking = {"type": agent.thinking} if isinstance(agent.thinking, str) else agent.thinking
-    options = {"max_tokens": agent.max_tokens, "thinking": thinking, "effort": agent.effort}
     return Manifest(
         name=agent.name or default_name,
-        models=tuple(agent.model),
+        models=tuple(model.name for model in agent.model),
         model_policy=replace(policy_of(settings_of(file, "model"), "model"), effect="read"),
         tools={name: tool.spec for name, tool in tools.items()},
         max_steps=agent.max_steps,
@@ -204,7 +203,8 @@ def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Man
         context_tokens=agent.context_tokens,
         history_events=agent.history_events,
         system=system,
-        options={key: value for key, value in options.items() if value is not None},
+        options=options_of(agent),
+        model_specs=model_specs(file),
         step_timeout_ms=agent.step_timeout_ms,
         allowance=Allowance(agent.max_total_tokens, agent.max_cost_usd),
         output_schema=agent.output_schema,
@@ -220,6 +220,6 @@ def _check_family(definition: Definition) -> None:
         return
     for member in definition.family:
         for model in member.manifest.models:
-            if not has_price(model, member.file.agent.prices):
+            if not has_price(model, member.manifest.spec_of(model), member.file):
                 remedy = f'set agent.prices: {{"{model}": {{input: …, output: …}}}} in dollars per million tokens'
                 raise MisconfiguredError(("agent", "max_cost_usd"), f"no price is known for {model}; {remedy}")

@@ -1,23 +1,16 @@
 """What tokens cost: by the file's prices, else by those that genai-prices ships."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 
+from ..core.models import ModelSpec
 from ..core.usage import Usage
-from .schema import Price
+from .schema import AgentFile
 
 _SELLERS = {"bedrock": "aws", "vertex": "google"}
-_PROVIDERS = ("anthropic", "openai", *_SELLERS)
 
 
-def split_model(model: str) -> tuple[str, str]:
-    """The provider, and the model's name there."""
-    provider, _, name = model.partition(":")
-    return (provider.lower(), name) if provider.lower() in _PROVIDERS and name else ("anthropic", model)
-
-
-def cost_of(usage: Usage, model: str, prices: Mapping[str, Price]) -> float | None:
-    provider, name = split_model(model)
-    if price := prices.get(model) or prices.get(name):
+def cost_of(usage: Usage, model: str, spec: ModelSpec, file: AgentFile) -> float | None:
+    if price := file.agent.prices.get(model) or file.agent.prices.get(spec.name):
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input if price.cache_write is None else price.cache_write
         cached = usage.cache_read_input_tokens * read + usage.cache_creation_input_tokens * write
@@ -31,11 +24,14 @@ def cost_of(usage: Usage, model: str, prices: Mapping[str, Price]) -> float | No
         cache_write_tokens=usage.cache_creation_input_tokens,
         output_tokens=usage.output_tokens,
     )
-    try:
-        return float(genai_prices.calc_price(tokens, name, provider_id=_SELLERS.get(provider)).total_price)
-    except LookupError:
-        return None
+    # A reseller's price for a model differs from its maker's.
+    if provider := file.providers.get(spec.provider):
+        with suppress(LookupError):
+            return float(genai_prices.calc_price(tokens, spec.name, provider_api_url=provider.base_url).total_price)
+    with suppress(LookupError):
+        return float(genai_prices.calc_price(tokens, spec.name, provider_id=_SELLERS.get(spec.provider)).total_price)
+    return None
 
 
-def has_price(model: str, prices: Mapping[str, Price]) -> bool:
-    return cost_of(Usage(1, 1), model, prices) is not None
+def has_price(model: str, spec: ModelSpec, file: AgentFile) -> bool:
+    return cost_of(Usage(1, 1), model, spec, file) is not None

@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError
 
 from ..core.duration import parse_duration
 from ..core.errors import suggest
+from ..core.models import Medium
 from ..core.outcome import Failure, Json
 from ..core.policy import Effect, Then
 
@@ -60,6 +61,19 @@ def _listed(value: object) -> object:
 
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _variable_name(value: str) -> str:
+    name = value.strip().removeprefix("${").removesuffix("}")
+    # The value is not shown, since it may be the key itself.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+        raise ValueError("write the name of the variable that holds the key, such as DEEPSEEK_API_KEY, and not the key")
+    return name
+
+
+def _models(value: object) -> object:
+    """A model is its name, or a mapping with its name and options."""
+    return [{"name": one} if isinstance(one, str) else one for one in cast(list[object], _listed(value))]
 
 
 def _pattern(value: str) -> str:
@@ -248,11 +262,40 @@ class Price(Section):
     cache_write: Annotated[float, Field(ge=0)] | None = None
 
 
+class ProviderSection(Section):
+    """A server that has models. `NAME:MODEL` names one of them."""
+
+    api: Annotated[Literal["anthropic", "openai-chat", "openai-responses"], _WORD]
+    base_url: str
+    key: Annotated[str, AfterValidator(_variable_name)] | None = Field(
+        default=None, description="The variable that holds its API key. Without one, no key is sent."
+    )
+    headers: Texts = {}
+
+
+class ModelSection(Section):
+    """One model, with options that beat the agent's."""
+
+    name: Annotated[str, AfterValidator(str.strip), Field(min_length=1, max_length=2048)]
+    context_tokens: Annotated[int, Field(ge=100)] | None = None
+    max_tokens: Positive | None = None
+    thinking: Json | Annotated[str, _WORD] | None = None
+    effort: Annotated[str, _WORD] | None = None
+    takes: Annotated[list[Annotated[Medium, _WORD]], BeforeValidator(_listed)] | None = Field(
+        default=None, description="What it reads besides text."
+    )
+
+
+_MODEL: Json = {"anyOf": [_TEXT, {"$ref": "#/$defs/ModelSection"}]}
+
+
 class AgentSection(Section):
     """The model, and the limits of a run."""
 
     name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
-    model: Annotated[Names, Field(min_length=1)] = ["claude-sonnet-5-6"]
+    model: Annotated[list[ModelSection], Field(min_length=1), BeforeValidator(_models)] = Field(
+        default_factory=lambda: [ModelSection(name="claude-sonnet-5-6")]
+    )
     system: str = ""
     max_steps: Positive = 100
     task_timeout_ms: Deadline = 3_600_000
@@ -261,7 +304,7 @@ class AgentSection(Section):
     max_total_tokens: Positive | None = None
     context_tokens: Annotated[int, Field(ge=100)] = 150_000
     max_tokens: Positive | None = None
-    thinking: Json | str | None = None
+    thinking: Json | Annotated[str, _WORD] | None = None
     effort: Annotated[str, _WORD] | None = None
     prices: dict[str, Price] = {}
     output_schema: Json | None = None
@@ -279,6 +322,7 @@ class AgentFile(Section):
 
     extends: Names = []
     agent: AgentSection = Field(default_factory=AgentSection)
+    providers: dict[str, ProviderSection] = {}
     defaults: BudgetSection = Field(default_factory=BudgetSection)
     classes: dict[str, BudgetSection] = {}
     failures: dict[FailureName, FailureSection] = {}
@@ -289,6 +333,7 @@ class AgentFile(Section):
 def json_schema() -> Json:
     """For editors. As in a file, a section may be left empty."""
     schema = AgentFile.model_json_schema()
+    schema["$defs"]["AgentSection"]["properties"]["model"] = {"anyOf": [_MODEL, {"type": "array", "items": _MODEL}]}
     for section in (schema, *schema["$defs"].values()):
         section["type"] = ["object", "null"]
         for key in section["properties"].values():

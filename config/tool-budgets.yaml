@@ -49,10 +49,11 @@ classes:
     {soft_timeout_ms: 30m, grace_timeout_ms: 1s, max_retries: 0, effect: write}
 
   # Model calls. This class takes nothing from `defaults`, nor from the file's `failures`.
+  # A reply of 64,000 tokens can take ten minutes.
   model:
-    soft_timeout_ms: 10m
+    soft_timeout_ms: 15m
     grace_timeout_ms: 1s
-    hard_timeout_ms: 602s
+    hard_timeout_ms: 902s
     heartbeat_timeout_ms: 5s
     stall_timeout_ms: 3m
     max_retries: 0
@@ -63,4 +64,4 @@ classes:
       rate_limited: {max_retries: 120, backoff_ms: 1s}
       unavailable: {max_retries: 120, backoff_ms: 500}
       worker_lost: {max_retries: 20}
-      tool_error: {max_retries: 3}  # a reply that the API says to discard
+      tool_error: {max_retries: 3}  # a reply that is no answer, or that cannot be read

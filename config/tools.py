@@ -1,7 +1,6 @@
 """From one entry under `tools` to a `Tool`."""
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,37 +8,18 @@ from ..core.classify import Rule
 from ..core.errors import suggest
 from ..core.manifest import TOOL_NAME, Kind, ToolSpec, server_of
 from ..core.outcome import Json
-from ..core.template import check_argv, check_url
-from ..core.typed import problems_of, validator_of
+from ..core.typed import compiled, problems_of, validator_of
 from .builtins import BUILTINS
 from .definition import Tool
 from .functions import Function
+from .keys import MisconfiguredError, under
 from .layers import IMPLEMENTATIONS
 from .policies import gates_of, policy_of, settings_of
 from .schema import AgentFile, BudgetSection, McpSection, ToolSection
 from .signature import Signature
-from .source import Key
+from .templates import check_tool
 
 _TASK: dict[str, Json | None] = {"task": {"type": "string", "description": "All that the agent needs to know."}}
-
-
-class MisconfiguredError(Exception):
-    """A mistake under a key, before it is known which file set that key."""
-
-    def __init__(self, key: Key, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-@contextmanager
-def under(*key: str) -> Generator[None]:
-    """Place the errors that a block raises under this key of the file."""
-    try:
-        yield
-    except MisconfiguredError as error:
-        raise MisconfiguredError((*key, *error.key), str(error)) from None
-    except ValueError as error:
-        raise MisconfiguredError(key, str(error)) from None
 
 
 def kind_of(section: ToolSection) -> Kind | None:
@@ -117,6 +97,8 @@ def build_tool(
         raise MisconfiguredError(("isolation",), "only a Python tool can run inline; remove this")
     if section.max_concurrent and kind == "agent":
         raise MisconfiguredError(("max_concurrent",), "a sub-agent takes no slot; set this on its tools")
+    _check_parameters(section)
+    check_tool(section)
     if function:
         with under("python"):
             signature = Signature(function)
@@ -136,36 +118,35 @@ def build_tool(
             max_timeout_ms=section.max_timeout_ms if builtin.name == "bash" else None,
         )
         return replace(tool, spec=spec)
-    _check_templates(section)
     schema = _object_schema(_TASK if kind == "agent" else section.parameters)
     return replace(tool, spec=replace(tool.spec, schema=schema))
 
 
-def _check_templates(section: ToolSection) -> None:
+def _check_parameters(section: ToolSection) -> None:
     for name, schema in section.parameters.items():
         with under("parameters", name):
             if not TOOL_NAME.fullmatch(name) or name in section.secrets:
                 raise ValueError("use up to 64 letters, digits, _ and -, and not the name of a secret")
             check_schema(schema or {})
             _check_examples(schema or {})
-    if section.command:
-        with under("command"):
-            check_argv(section.command, section.parameters)
-    if section.http:
-        with under("http", "url"):
-            check_url(section.http.url, section.parameters)
 
 
 def check_schema(schema: Json) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
+    formats = FormatChecker(())
+    formats.checks("regex")(_is_pattern)
     try:
-        Draft202012Validator.check_schema(schema)
+        Draft202012Validator.check_schema(schema, format_checker=formats)
     except SchemaError as error:
         where = ".".join(map(str, error.path))
         raise ValueError(
             f"not a JSON Schema at {where}: {error.message}; write, for example, {{type: string}}"
         ) from None
+
+
+def _is_pattern(value: object) -> bool:
+    return not isinstance(value, str) or bool(compiled(value))
 
 
 def _check_examples(schema: Json) -> None:

@@ -50,4 +50,6 @@ class Attempt(Tagged):
 
     long_reply: bool = False
     """An earlier reply of the model's was cut off, so allow a longer one."""
+    retooled: bool = False
+    """The run has just taken up other tools, so no change on an MCP server is to hold this attempt up."""
     summary: SummaryOrder | None = None

@@ -83,7 +83,7 @@ def by_exception(error: BaseException, message: str) -> Outcome:
         # A function may call many servers, so one 401 does not show that it can never work.
         failure = "tool_error" if status == 401 else _BY_STATUS.get(status, "tool_error")
         return replace(outcome, failure=failure, status=status, unknown=status in _MAY_HAVE_RUN)
-    chain = list(_causes(error))
+    chain = list(causes(error))
     if any(map(_never_connected, chain)):
         return replace(outcome, failure="unavailable")
     if any(_CONNECTION_LOST.intersection(_names(cause)) for cause in chain):
@@ -109,7 +109,7 @@ def _never_connected(error: BaseException) -> bool:
     )
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
     """The chain behind an error, up to the first lost connection: an earlier refusal does not undo that one."""
     for _ in range(10):
         if error is None:

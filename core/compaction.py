@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from .media import attachments_in
 from .messages import CHARS_PER_TOKEN, Message, result_text, text_block, tokens, without_thinking
 from .outcome import Json
 from .terminal import clip
@@ -36,7 +37,7 @@ def summary_request(messages: Sequence[Message], keep_tokens: int, limit_tokens:
 
 
 def compact(messages: Sequence[Message], user_messages: Sequence[str], summary: str, keep_tokens: int) -> list[Message]:
-    """Replace the old turns with a summary, or with excerpts if there is none. The user's own words stay."""
+    """Replace the old turns with a summary, or with excerpts if there is none. The user's words and files stay."""
     start = split(messages, keep_tokens)
     chars = keep_tokens * CHARS_PER_TOKEN
     summary = clip(summary.strip(), max(chars, 2000)) or _digest(messages[:start], chars // 2, skip=user_messages)
@@ -46,6 +47,7 @@ def compact(messages: Sequence[Message], user_messages: Sequence[str], summary: 
         kept = [Message(role=m["role"], content=[_shrink(b, share, user_messages) for b in m["content"]]) for m in kept]
     recent = {block.get("text") for message in kept for block in message["content"]}
     opening = [text_block(text) for text in user_messages if text not in recent]
+    opening += attachments_in(messages[:start])
     return [{"role": "user", "content": [*opening, text_block(_SUMMARY_LEAD + summary)]}, *kept]
 
 
@@ -88,5 +90,5 @@ def _shrink(block: Json, chars: int, user_messages: Sequence[str]) -> Json:
     if block["type"] == "tool_use" and len(spelled := json.dumps(block["input"], ensure_ascii=False)) > chars:
         return {**block, "input": {"shortened": clip(spelled, chars)}}
     if block["type"] == "text" and block["text"] not in user_messages:
-        return text_block(clip(block["text"], chars))
+        return {**block, "text": clip(block["text"], chars)}
     return block

@@ -6,9 +6,18 @@ from dataclasses import replace
 
 from .outcome import Call, Json
 
+ID_CHARS = 200
+"""The most for a run's own ID. Four levels of sub-agents and a dead letter bring it to PostgreSQL's limit of 255."""
+
 
 def digest(*parts: object, length: int = 32) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def sub_run_id(caller: str, tool: str, nonce: str) -> str:
+    """The ID of a sub-agent's run. It names the tool where there is room for that."""
+    named = f"{caller}.{tool}-{digest(nonce, length=10)}"
+    return named if len(named) <= ID_CHARS else f"{caller}.{digest(nonce, length=8)}"
 
 
 def call_digest(call: Call, defaults: Json | None = None) -> str:

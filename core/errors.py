@@ -20,6 +20,12 @@ class InvalidInputError(ToolError):
     failure = "invalid_input"
 
 
+class DeniedError(ToolError):
+    """A secret, a variable or a part of the context that the call needs cannot be had."""
+
+    failure = "denied"
+
+
 class PermanentError(ToolError):
     """No retry can help until a person mends something. Files a dead letter."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 from .health import Confidence, Health, Standing
-from .outcome import Json
+from .outcome import Json, Unfit
 from .receipt import Receipt
 from .usage import Allowance
 from .wire import Tagged, by_kind
@@ -38,6 +38,14 @@ class Said(Tagged):
     text: str
     by_user: bool = False
     message_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Attached(Tagged):
+    """The user's images and PDFs, which the source holds, join the conversation."""
+
+    tag: ClassVar[str] = "attached"
+    source: int
 
 
 @dataclass(frozen=True)
@@ -182,6 +190,14 @@ class NotCompacted(Tagged):
 
 
 @dataclass(frozen=True)
+class Shed(Tagged):
+    """The model's API has refused a part of the conversation that the run can do without, and that is dropped."""
+
+    tag: ClassVar[str] = "shed"
+    what: Unfit
+
+
+@dataclass(frozen=True)
 class Switched(Tagged):
     """Another of the agent's models takes over."""
 
@@ -254,10 +270,11 @@ class Ended(Tagged):
 _Entry = (
     Granted | Said | Notice | Stepped | Replied | CutOff | Attempted | Charged | WriteBegan | Answered | Fared
     | Unreachable | Filed | Settled | Compacted | NotCompacted | Switched | Retooled | Asked | Decided | Ended
+    | Attached | Shed
 )  # fmt: skip
 Entry = Annotated[_Entry, by_kind(_Entry)]
 
 
 def source_of(entry: Entry) -> int | None:
     """The number of the activity whose result this entry needs."""
-    return entry.source if isinstance(entry, Replied | Answered | Compacted | Retooled | Ended) else None
+    return entry.source if isinstance(entry, Replied | Answered | Attached | Compacted | Retooled | Ended) else None

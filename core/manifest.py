@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .budget import Limits, hard_after
+from .models import ModelSpec, split_model
 from .outcome import Json
 from .policy import Policy
 from .usage import Allowance
@@ -107,6 +108,10 @@ class Manifest:
     history_events: int
     system: str = ""
     options: Json = field(default_factory=Json)
+    model_specs: dict[str, ModelSpec] = field(default_factory=dict[str, ModelSpec])
+    """Of the models that have options or a provider of their own."""
+    instructions: dict[str, str] = field(default_factory=dict[str, str])
+    """By name, what MCP servers say about using their tools."""
     step_timeout_ms: int | None = None
     allowance: Allowance = field(default_factory=Allowance)
     output_schema: Json | None = None
@@ -118,6 +123,22 @@ class Manifest:
         return [tool for tool in self.tools.values() if not tool.hidden]
 
     @property
+    def system_prompt(self) -> str:
+        """The agent's own, and then what its MCP servers say."""
+        more = [
+            f"The server that has the {server}__ tools says this about them:\n{text}"
+            for server, text in self.instructions.items()
+        ]
+        return "\n\n".join(filter(None, (self.system, *more)))
+
+    @property
     def prefix(self) -> str:
         """All that comes before the messages in a request. Thinking blocks are bound to it."""
-        return json.dumps([self.models, self.system, [(t.name, t.description, t.schema) for t in self.offered]])
+        tools = [(tool.name, tool.description, tool.schema) for tool in self.offered]
+        return json.dumps([self.models, self.system_prompt, tools])
+
+    def spec_of(self, model: str) -> ModelSpec:
+        return self.model_specs.get(model) or ModelSpec(*split_model(model), options=self.options)
+
+    def context_tokens_of(self, model: str) -> int:
+        return self.spec_of(model).context_tokens or self.context_tokens

@@ -8,10 +8,15 @@ from typing_extensions import TypedDict
 from .outcome import Call, Json
 
 THINKING = ("thinking", "redacted_thinking")
+MEDIA = ("image", "document")
+NATIVE = "native"
+"""See `core.native`."""
 IMAGE_TOKENS = 1600
+PAGE_TOKENS = 2000
 CHARS_PER_TOKEN = 4
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _NAME_CHARS = 128
+_FOREIGN_ID_CHARS = 10_000
 
 
 class Message(TypedDict):
@@ -37,7 +42,7 @@ def result_parts(block: Json) -> list[Json]:
 
 
 def result_text(block: Json) -> str:
-    return "\n".join(part.get("text", "[image]") for part in result_parts(block))
+    return "\n".join(part.get("text", f"[{part['type']}]") for part in result_parts(block))
 
 
 def append(messages: list[Message], role: str, blocks: Sequence[Json]) -> None:
@@ -78,20 +83,26 @@ def without_thinking(messages: Sequence[Message]) -> list[Message]:
 
 
 def acceptable(content: Sequence[Json], used_ids: Collection[str], step: int) -> list[Json]:
-    """A reply without what the API rejects when it is sent back: blank text, bad call IDs, thinking at the end."""
+    """A reply without what an API rejects when it is sent back: blank text, bad call IDs, thinking at the end.
+
+    A call whose ID is replaced keeps the given one for its own server, if that tells it from the reply's other calls.
+    """
     kept: list[Json] = []
     ids: set[str] = set()
     for index, block in enumerate(content):
         if block["type"] == "text" and not block["text"].strip():
             continue
         if block["type"] == "tool_use":
-            call = str(block.get("id") or "")
-            if not _CALL_ID.fullmatch(call) or call in ids or call in used_ids:
-                call = f"call_step{step}_{index}"
-            ids.add(call)
-            block = {**block, "id": call, "name": str(block.get("name") or "unnamed")[:_NAME_CHARS]}
+            given = str(block.get("id") or "")
+            is_distinct = bool(given) and given not in ids
+            block = {**block, "id": given, "name": str(block.get("name") or "unnamed")[:_NAME_CHARS]}
+            if not is_distinct or not _CALL_ID.fullmatch(given) or given in used_ids:
+                block["id"] = f"call_step{step}_{index}"
+            if is_distinct and block["id"] != given and len(given) <= _FOREIGN_ID_CHARS:
+                block[NATIVE] = {**content[index].get(NATIVE, {}), "id": given}
+            ids |= {given, block["id"]}
         kept.append(block)
-    while kept and kept[-1]["type"] in THINKING:
+    while kept and kept[-1]["type"] in (*THINKING, NATIVE):
         kept.pop()
     return kept
 
@@ -103,7 +114,11 @@ def tokens(blocks: Sequence[Json]) -> int:
         if block["type"] == "tool_result":
             total += tokens(result_parts(block))
         elif block["type"] == "image":
-            total += max(IMAGE_TOKENS, len(block["source"]["data"]) // 400)
+            total += IMAGE_TOKENS
+        elif block["type"] == "document":
+            total += PAGE_TOKENS * block.get("pages", 1)
+        elif block["type"] == NATIVE:
+            total += len(str(block[NATIVE])) // CHARS_PER_TOKEN
         else:
             total += len(block.get("text") or block.get("thinking") or str(block.get("input", ""))) // CHARS_PER_TOKEN
     return total

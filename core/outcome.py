@@ -15,6 +15,8 @@ Failure = Literal[
     "timeout", "stalled", "rate_limited", "unavailable", "worker_lost",
     "tool_error", "invalid_input", "permanent", "lock_wait", "denied",
 ]  # fmt: skip
+Stop = Literal["done", "paused", "cut_off", "refused"]
+Unfit = Literal["thinking", "media"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Reply:
     """A model's finished turn, with content that the API accepts back."""
 
     content: list[Json]
-    stop: Literal["done", "paused", "cut_off", "refused"] = "done"
+    stop: Stop = "done"
     unreadable: dict[str, str] = field(default_factory=dict[str, str])
     """By call ID, why its arguments could not be read."""
     rejection: str = ""
@@ -47,6 +49,11 @@ class Reply:
     @property
     def text(self) -> str:
         return "".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the model has ended its turn with no text and no call."""
+        return self.stop == "done" and not self.text and not self.calls
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,7 @@ class Outcome:
     tail: str = ""
     """The end of its output, for the operator: hosts and stack frames stay."""
     images: tuple[Json, ...] = ()
+    """Images and PDFs, as blocks."""
     masked: bool = False
     """A secret was masked in `text`."""
     started_at: int = 0
@@ -78,6 +86,8 @@ class Outcome:
     reply: Reply | None = None
     overflow: bool = False
     """The prompt is too long for the model."""
+    unfit: Unfit | None = None
+    """What the model's API has refused in the conversation, if the run can do without it."""
     usage: Usage | None = None
 
     @property

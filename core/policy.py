@@ -124,8 +124,10 @@ def decide(outcome: Outcome, policy: Policy, situation: Situation) -> Decision:
 
 def decide_for_model(outcome: Outcome, policy: Policy, situation: Situation, *, has_successor: bool) -> Decision:
     """What follows an attempt at a model. To fall back is to hand over to the next model in the list."""
-    if outcome.overflow:
+    if outcome.overflow and not has_successor:
         return Decision("report", "the prompt is too long")
+    if outcome.unfit and not situation.no_retry:
+        return Decision("retry", f"without the {outcome.unfit} that was refused")
     decision = decide(outcome, policy, replace(situation, may_file=False, may_escalate=False))
     if not has_successor or not outcome.failure or situation.no_retry or situation.left_ms <= 0:
         return decision

@@ -69,6 +69,14 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Parcel:
+    """Stands for attachments, which are too large for an input. They follow it in pages, as signals."""
+
+    digest: str
+    pages: int
+
+
+@dataclass(frozen=True)
 class Send:
     """A signal: a message for the model."""
 
@@ -123,6 +131,7 @@ class Start:
     state: State
     span: Span
     task: str = ""
+    attachments: Parcel | None = None
     context: Any = None
     call: Call | None = None
     """For `exec`: the one call to make, with no model."""
@@ -332,7 +341,14 @@ class FindRepeat(Tagged):
     """When the dead letter was filed."""
 
 
-_Work = Open | Reopen | Attempt | FindRepeat
+@dataclass(frozen=True)
+class Unpack(Tagged):
+    """The work of reading an execution's attachments from its signals."""
+
+    tag: ClassVar[str] = "unpack"
+
+
+_Work = Open | Reopen | Attempt | FindRepeat | Unpack
 Work = Annotated[_Work, by_kind(_Work)]
 
 
@@ -376,6 +392,10 @@ class Opening:
     """Of tools that the run has had. They hold again if such a tool comes back."""
     problems: dict[str, str] = field(default_factory=dict[str, str])
     """By name, the MCP servers that did not start."""
+    left_out: dict[str, str] = field(default_factory=dict[str, str])
+    """By name, why a tool of an MCP server cannot be offered."""
+    listed_at: int = 0
+    """When the MCP servers had listed these tools."""
     changes: str = ""
     """What the model is to be told of its tools."""
     notice: str = ""

@@ -80,7 +80,13 @@ def held_to(manifest: Manifest, terms: Mapping[str, Terms]) -> Manifest:
 
 def with_tools_of(manifest: Manifest, other: Manifest) -> Manifest:
     """The manifest with another's tools. Its model, system prompt and limits stay."""
-    return replace(manifest, tools=other.tools, on_approval=other.on_approval, on_dead_letter=other.on_dead_letter)
+    return replace(
+        manifest,
+        tools=other.tools,
+        instructions=other.instructions,
+        on_approval=other.on_approval,
+        on_dead_letter=other.on_dead_letter,
+    )
 
 
 def changes_between(old: Manifest, new: Manifest) -> str:

@@ -4,6 +4,7 @@ Withholding a variable is cheap, so that guess is wide. Masking changes what the
 """
 
 import re
+from collections.abc import Collection, Mapping
 from urllib.parse import unquote
 
 _SECRET_ANYWHERE = re.compile("KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
@@ -23,8 +24,11 @@ _PASSWORD_IN_VALUE = re.compile(
     r"://[^\s/:@]{0,128}:(?P<in_url>[^\s/]{1,256})@|\b(?:password|pwd)=(?P<in_dsn>[^\s;&]{1,256})", re.IGNORECASE
 )
 _WORDS = re.compile(r"[A-Z]?[a-z]+(?:[-_. ][A-Z]?[a-z]+)*|[A-Z]+(?:[-_. ][A-Z]+)*|[\d.:]+")
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9+_=-]{20,}")
+_GIT_SETTING = re.compile(r"GIT_CONFIG_(?:KEY|VALUE)_(\d+)")
 _SHORTEST_SECRET = 8
 _LONGEST_WORDS = 15
+_RANDOM_CHARS = 16
 
 
 def is_own_credential(name: str) -> bool:
@@ -32,16 +36,44 @@ def is_own_credential(name: str) -> bool:
     return bool(_OWN_CREDENTIAL.fullmatch(name))
 
 
-def is_withheld(name: str, value: str) -> bool:
-    """Whether a command gets this variable only if its tool declares it."""
-    return _has_secret_name(name) or bool(_PASSWORD_IN_VALUE.search(value))
+def withheld(environment: Mapping[str, str], declared: Collection[str]) -> set[str]:
+    """The variables that a command gets only if its tool declares them."""
+    return {
+        name
+        for name, value in environment.items()
+        if name in declared
+        or _has_secret_name(name)
+        or _PASSWORD_IN_VALUE.search(value)
+        or (_GIT_SETTING.fullmatch(name) and value.lower().startswith("authorization:"))
+    }
+
+
+def inherited(environment: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
+    """The variables that every command gets."""
+    hidden = withheld(environment, declared)
+    kept = {name: value for name, value in environment.items() if name not in hidden}
+    # Git fails on a gap in its numbered settings, so a harmless one stands in for each that is withheld.
+    for setting in filter(None, map(_GIT_SETTING.fullmatch, hidden)):
+        kept[f"GIT_CONFIG_KEY_{setting[1]}"] = "timeward.withheld"
+        kept[f"GIT_CONFIG_VALUE_{setting[1]}"] = "true"
+    return kept
+
+
+def looks_secret(name: str, value: str, place: str) -> bool:
+    """Whether a variable that a file reads is a secret. `place` names the variable or header that it goes into."""
+    if _is_ordinary(value):
+        return False
+    if _names_a_secret_value(name) or _names_a_secret_value(place.replace("-", "_")):
+        return True
+    is_path = value.startswith(("/", "~/", "./"))
+    return not is_path and any(map(_looks_random, _RANDOM_RUN.findall(value)))
 
 
 def guessed_secrets(name: str, value: str) -> set[str]:
     """The parts of a variable that are masked although no tool declares it."""
     candidates = {match["in_url"] or match["in_dsn"] for match in _PASSWORD_IN_VALUE.finditer(value)}
     candidates |= {unquote(password) for password in candidates}
-    if is_own_credential(name) or "AUTHORIZATION" in name.upper():
+    if is_own_credential(name) or "AUTHORIZATION" in name.upper() or value.lower().startswith("authorization:"):
         # A header such as `Authorization=Bearer abc123` holds its token among other words.
         pieces = re.split(r"%20|[\s,;:=]", value)
         candidates |= {piece for piece in pieces if any(map(str.isdigit, piece))}
@@ -64,6 +96,13 @@ def _names_a_secret_value(name: str) -> bool:
     is_password = not _PASSWORD_PARTS.isdisjoint(parts)
     is_other_secret = parts[-1] in _SECRET_PARTS or any(map(_SECRET_ENDING.search, parts))
     return is_password or is_other_secret or is_own_credential(name)
+
+
+def _looks_random(run: str) -> bool:
+    """Whether a run of characters has a long stretch of letters and digits, as a name like `db-eu-west-1` has not."""
+    return any(
+        len(piece) >= _RANDOM_CHARS and not piece.isalpha() and not piece.isdigit() for piece in re.split("[-_]", run)
+    )
 
 
 def _parts(name: str) -> list[str]:

@@ -1,15 +1,23 @@
-"""Placing a model's arguments into argv, a URL, a header or a JSON body, so that they stay text."""
+"""Placing values into argv, a URL, a header or a JSON body, so that they stay text.
+
+`{name}` is an argument or a secret, and `{context.name}` a part of the run's context. Where a template may read the
+worker's environment, `${NAME}` and `${NAME:-default}` do that, and `$${` stands for `${`.
+"""
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 from urllib.parse import quote, urlsplit
 
-from .errors import InvalidInputError
+from .errors import DeniedError, InvalidInputError
 from .outcome import Json
 
-_PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
+Escape = Callable[[str, str], str]
+"""From a placeholder's name and its text, to that text in a form that is safe where it lands."""
+CONTEXT = "context."
+_PLACEHOLDER = re.compile(r"\{([\w-]+(?:\.[\w-]+)*)\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}")
 _SHELL_CODE = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command")
 _CODE_OPTIONS = (
     (re.compile(r"(?:a|ba|da|z|k|c|tc|fi)?sh|su"), _SHELL_CODE),
@@ -20,16 +28,90 @@ _TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|-[WX]|--rcfile|--init-file")
 
 
 def placeholders(template: str, declared: Collection[str]) -> list[str]:
-    return [name for name in _PLACEHOLDER.findall(template) if name in declared]
+    """The names of those that will be filled: the declared ones, and the parts of the context."""
+    return [name for name in _PLACEHOLDER.findall(template) if name in declared or name.startswith(CONTEXT)]
+
+
+def strays(template: str, declared: Collection[str]) -> list[str]:
+    """The names that stand in braces by themselves, and that nothing will fill."""
+    found = [match for match in _PLACEHOLDER.finditer(template) if not placeholders(match[0], declared)]
+    return [match[1] for match in found if not template.endswith(tuple("$%^@{\\"), 0, match.start())]
+
+
+def variables(template: str, declared: Collection[str] = ()) -> list[tuple[str, str | None]]:
+    """Each variable that a template reads, with its default. A declared name is not a variable."""
+    found = [(match["name"], match["default"]) for match in _VARIABLE.finditer(template)]
+    return [(name, default) for name, default in found if name and name not in declared]
+
+
+def texts_in(template: Any) -> Iterator[str]:
+    """Each string in a JSON value."""
+    if isinstance(template, str):
+        yield template
+    elif isinstance(template, dict | list):
+        for item in cast(Json, template).values() if isinstance(template, dict) else cast(list[Any], template):
+            yield from texts_in(item)
+
+
+def context_values(templates: Any, context: Any) -> Json:
+    """By placeholder, the parts of a run's context that some templates name. Raises `DeniedError` if it lacks one."""
+    values: Json = {}
+    for name in (name for text in texts_in(templates) for name in placeholders(text, ())):
+        value = context
+        for key in name.split(".")[1:]:
+            value = cast(Json, value).get(key) if isinstance(value, dict) else None
+        if value is None:
+            raise DeniedError(f"It did not run: it needs {name}, and the run was started without that.")
+        values[name] = value
+    return values
 
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def fill(template: str, values: Json, escape: Callable[[str, str], str] = lambda _, text: text) -> str:
+def _as_it_is(_: str, text: str) -> str:
+    return text
+
+
+def without_nul(name: str, text: str) -> str:
+    if "\0" in text:
+        raise InvalidInputError(f"{name}: a command's argument or variable cannot hold a NUL character")
+    return text
+
+
+def fill(template: str, values: Json, escape: Escape = _as_it_is) -> str:
     """One pass, so a value that looks like a placeholder stays as it is."""
     return _PLACEHOLDER.sub(lambda m: escape(m[1], as_text(values[m[1]])) if m[1] in values else m[0], template)
+
+
+def expand(
+    template: str,
+    environment: Mapping[str, str],
+    values: Json | None = None,
+    *,
+    escape: Escape = _as_it_is,
+    escape_variable: Escape = _as_it_is,
+) -> str:
+    """`fill`, for a template that may read the environment. Raises `DeniedError` for a variable that is not set."""
+    values = values or {}
+    pieces: list[str] = []
+    at = 0
+    for match in _VARIABLE.finditer(template):
+        name = match["name"]
+        # `${amount}` is a dollar sign and an argument, and `${TOKEN}` is a secret that the tool declares.
+        if name in values and not name.isupper():
+            continue
+        if name in values:
+            pieces += [fill(template[at : match.start()], values, escape), escape(name, as_text(values[name]))]
+            at = match.end()
+            continue
+        if name and name not in environment and match["default"] is None:
+            raise DeniedError(f"It needs the variable {name}, which is not set on the worker.")
+        text = escape_variable(name, environment.get(name) or match["default"] or "") if name else "${"
+        pieces += [fill(template[at : match.start()], values, escape), text]
+        at = match.end()
+    return "".join([*pieces, fill(template[at:], values, escape)])
 
 
 def check_argv(argv: Sequence[str], declared: Collection[str]) -> None:
@@ -72,9 +154,8 @@ def fill_argv(argv: Sequence[str], values: Json, schemas: Mapping[str, Json]) ->
         else:
             words = [fill(word, values)]
         lead = word.partition(f"{{{names[0]}}}")[0]
-        fixed = bool(lead.strip("-")) or "enum" in schemas[names[0]] or (bool(lead) and isinstance(value, int))
-        if any("\0" in text for text in words):
-            raise InvalidInputError(f"{names[0]}: a command's argument cannot hold a NUL character")
+        fixed = bool(lead.strip("-")) or "enum" in schemas.get(names[0], ()) or (bool(lead) and isinstance(value, int))
+        words = [without_nul(names[0], text) for text in words]
         if not fixed and "--" not in argv[:index] and any(text.startswith("-") for text in words):
             raise InvalidInputError(f'{names[0]}: a value that starts with "-" would be read as an option')
         filled += words
@@ -82,31 +163,42 @@ def fill_argv(argv: Sequence[str], values: Json, schemas: Mapping[str, Json]) ->
 
 
 def check_url(url: str, declared: Collection[str]) -> None:
+    # A variable may hold the scheme and the host, or stand for the port.
+    url = _VARIABLE.sub(lambda match: match[0] if match["name"] in declared else "{_}", url)
+    url = f"https://{url}" if url.startswith("{_}") and "://" not in url.partition("?")[0] else url
     parts = urlsplit(url)
     if names := placeholders(url.partition("/")[0] + parts.netloc, declared):
-        raise ValueError(f"{{{names[0]}}} would let the model pick the host; put it in the path or the query")
+        who = "whoever starts a run" if names[0].startswith(CONTEXT) else "the model"
+        raise ValueError(f"{{{names[0]}}} would let {who} pick the host; put it in the path or the query")
     # Reading `port` raises for one that is out of range. A secret's placeholder may stand there.
     if parts.scheme not in ("http", "https") or not parts.hostname or ("{" not in parts.netloc and parts.port == 0):
         raise ValueError("write a whole URL that starts with http:// or https://")
 
 
-def fill_url(url: str, values: Json) -> str:
+def fill_url(url: str, values: Json, environment: Mapping[str, str]) -> str:
     def segment(name: str, text: str) -> str:
         if not text or {".", ".."} & set(re.split(r"[/\\]", text)):
             raise InvalidInputError(f"{name}: the value is empty, or would leave the URL's path")
         return quote(text, safe="")
 
+    def quoted(_: str, text: str) -> str:
+        return quote(text, safe="")
+
     path, mark, query = url.partition("?")
-    return fill(path, values, segment) + mark + fill(query, values, lambda _, text: quote(text, safe=""))
+    path = expand(path, environment, values, escape=segment, escape_variable=lambda _, text: text.strip())
+    return path + mark + expand(query, environment, values, escape=quoted, escape_variable=quoted)
 
 
-def fill_header(template: str, values: Json) -> str:
+def fill_header(template: str, values: Json, environment: Mapping[str, str]) -> str:
     def single_line(name: str, text: str) -> str:
         if re.search(r"[\x00-\x1f\x7f]", text):
             raise InvalidInputError(f"{name}: a header cannot hold a line break or control character")
         return text
 
-    return fill(template, values, single_line).strip()
+    def variable(name: str, text: str) -> str:
+        return single_line(name, text.strip())
+
+    return expand(template, environment, values, escape=single_line, escape_variable=variable).strip()
 
 
 def fill_json(template: Any, values: Json) -> Any:

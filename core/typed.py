@@ -2,6 +2,10 @@
 
 import json
 import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any, cast
 
@@ -58,7 +62,29 @@ def validator_of(schema: Json) -> Any:
     from referencing import Registry
 
     # An empty registry, so that a `$ref` is never fetched from the network.
-    return validator_for(schema, Draft202012Validator)(schema, registry=Registry[Any]())
+    return _with_unicode_patterns(validator_for(schema, Draft202012Validator))(schema, registry=Registry[Any]())
+
+
+def compiled(pattern: str) -> Any:
+    """A schema's pattern, or None if it is not one. It may use what `re` lacks, such as `\\p{L}`."""
+    with suppress(re.error, OverflowError, RecursionError):
+        return re.compile(pattern)
+    import regex
+
+    with suppress(regex.error, OverflowError, RecursionError):
+        return regex.compile(pattern)
+    return None
+
+
+@cache
+def _with_unicode_patterns(draft: Any) -> Any:
+    from jsonschema import ValidationError, validators
+
+    def check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and (expression := compiled(pattern)) and not expression.search(value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    return cast(Any, validators).extend(draft, {"pattern": check_pattern})
 
 
 def problems_of(validator: Any, value: Any) -> str:

@@ -1,8 +1,10 @@
 """One Temporal execution, as its events tell it."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from temporalio.api.common.v1 import Payload
@@ -14,7 +16,7 @@ from temporalio.converter import PayloadCodec, WorkflowSerializationContext
 from ..core import wire
 from ..core.attempt import Attempt
 from ..core.journal import Entry, Verdict
-from ..core.outcome import Outcome
+from ..core.outcome import Json, Outcome
 from ..core.protocol import (
     DEAD_LETTER_WORKFLOW,
     REJECTIONS,
@@ -144,6 +146,14 @@ class Execution:
     @property
     def entries(self) -> Iterator[Entry]:
         return (entry for activity in self.activities.values() for entry in activity.request.entries)
+
+    @cached_property
+    def attachments(self) -> tuple[Json, ...]:
+        """The images and PDFs that came with its input. Read it only once no more of them can arrive."""
+        parcel = self.start and self.start.attachments
+        if not parcel or not self._pages.has(parcel.digest, parcel.pages):
+            return ()
+        return tuple(json.loads(self._pages.take(parcel.digest, parcel.pages)))
 
     async def feed(self, events: Iterable[HistoryEvent]) -> "Execution":
         for event in events:

@@ -22,6 +22,7 @@ from ..core.journal import (
     source_of,
 )
 from ..core.messages import Message, append, open_calls
+from ..core.native import public
 from ..core.placement import Placement
 from ..core.protocol import FailedCall, Opening, Origin, Start
 from ..core.receipt import Receipt
@@ -208,14 +209,15 @@ class RunRecord:
             self.messages = list(execution.version1.inherited or opening.messages)
             self.receipts = list(execution.version1.inherited_receipts)
         else:
-            self.messages = list(opening.messages)
+            for message in opening.messages:
+                append(self.messages, message["role"], public(message["content"]))
 
     def _apply(self, entry: Entry, at: int) -> None:
         source = self.last.activities.get(source_of(entry) or 0)
         outcome = source and source.outcome
         self.state = self.state.apply(entry)
         if added := self.conversation.apply(entry, outcome):
-            append(self.messages, added["role"], added["content"])
+            append(self.messages, added["role"], public(added["content"]))
         match entry:
             case Attempted():
                 self._take_receipt(entry.receipt)

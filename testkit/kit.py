@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,10 +15,10 @@ from ..client.agent import Agent
 from ..client.hosting import Hosting
 from ..config.definition import Definition
 from ..config.functions import ToolContext
-from ..config.prices import split_model
 from ..config.tools import mcp_tool
 from ..core.errors import TimewardError, suggest
-from ..core.manifest import server_of
+from ..core.manifest import Manifest, server_of
+from ..core.models import ModelSpec, has_no_tools_in_chat
 from ..core.policy import DEFAULT_TREATMENTS, Policy
 from ..worker.server import running_server, stop_server
 from .model import ScriptedModel
@@ -115,18 +115,31 @@ class Kit:
             return policy if backoff else _without_backoff(policy)
 
         manifest = replace(
-            definition.manifest,
-            models=tuple(map(_on_the_scripted_server, definition.manifest.models)),
+            _on_the_scripted_server(definition.manifest, file.providers),
             model_policy=adjusted(definition.manifest.model_policy),
             tools={name: replace(tool.spec, policy=adjusted(tool.spec.policy)) for name, tool in tools.items()},
         )
-        return replace(definition, manifest=manifest, tools=tools, client_options=self.model.client_options)
+        options = self.model.client_options
+        options |= {name: options[provider.api] for name, provider in file.providers.items()}
+        return replace(definition, manifest=manifest, tools=tools, client_options=options)
 
 
-def _on_the_scripted_server(model: str) -> str:
-    """The model's name without a cloud platform, which the scripted server does not imitate."""
-    provider, name = split_model(model)
-    return model if provider == "openai" else name
+def _on_the_scripted_server(manifest: Manifest, declared: Collection[str]) -> Manifest:
+    """The manifest, with each model on the API that the scripted server is to speak for it."""
+    specs: dict[str, ModelSpec] = {}
+    for model in manifest.models:
+        spec = manifest.spec_of(model)
+        if spec.provider in declared:
+            specs[model] = spec
+        elif spec.provider == "openai":
+            # As with OPENAI_BASE_URL set, unless the model could then have no tools.
+            api = "openai-responses" if has_no_tools_in_chat(spec.name) else "openai-chat"
+            specs[model] = replace(spec, provider=api)
+        elif spec.provider in ("bedrock", "vertex"):
+            specs[spec.name] = replace(spec, provider="anthropic")
+        else:
+            specs[model] = spec
+    return replace(manifest, models=tuple(specs), model_specs=specs)
 
 
 def _without_backoff(policy: Policy) -> Policy:

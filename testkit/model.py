@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,14 +10,17 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from ..core.messages import CHARS_PER_TOKEN
+from ..core.messages import CHARS_PER_TOKEN, IMAGE_TOKENS
 from ..core.outcome import Json
-from .rules import anthropic_problems, openai_problems, signature
+from .rules import anthropic_problems, chat_problems, responses_problems, signature
 from .script import ApiError, Line, Script, Turn
-from .streams import AnthropicStream, OpenAIStream
+from .streams import AnthropicStream, ChatStream, ResponsesStream, Stream
+from .vendors import ChatVendor
 
 _REQUEST_BYTES = 32_000_000
 _KEEP_ALIVE_S = 0.1
+_BASE64 = re.compile(rb'(?:;base64,|"data": ?")[A-Za-z0-9+/=]{60,}')
+_RULES = {AnthropicStream: anthropic_problems, ChatStream: chat_problems, ResponsesStream: responses_problems}
 
 
 class ScriptedModel:
@@ -52,11 +56,11 @@ class ScriptedModel:
 
     @property
     def client_options(self) -> Json:
+        """By provider, what points its SDK's client at this model."""
         key = "scripted-model-key"
-        return {
-            "anthropic": {"base_url": self.url, "api_key": key},
-            "openai": {"base_url": f"{self.url}/v1", "api_key": key},
-        }
+        for_openai = {"base_url": f"{self.url}/v1", "api_key": key}
+        for_anthropic = {"base_url": self.url, "api_key": key}
+        return {"anthropic": for_anthropic} | dict.fromkeys(("openai", "openai-chat", "openai-responses"), for_openai)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -67,20 +71,23 @@ class ScriptedModel:
         self._server.shutdown()
         self._server.server_close()
 
-    def reply_to(self, body: bytes, openai: bool) -> ApiError | tuple[Turn, list[Json], dict[str, int]]:
+    def reply_to(
+        self, body: bytes, request: Json, stream: Stream
+    ) -> ApiError | tuple[Turn, list[Json], dict[str, int]]:
         if len(body) > _REQUEST_BYTES:
             return ApiError(413, "the request is too large", "request_too_large")
-        request = json.loads(body)
-        tokens = len(body) // CHARS_PER_TOKEN
+        openai = not isinstance(stream, AnthropicStream)
+        text, media = _BASE64.subn(b"", body)
+        tokens = len(text) // CHARS_PER_TOKEN + media * IMAGE_TOKENS
         if self.keeps_requests:
             self.requests.append(request)
-        if problem := next((openai_problems if openai else anthropic_problems)(request), None):
+        if problem := next(_RULES[type(stream)](request), None):
             self.rejected.append(problem)
             return ApiError(400, problem, "invalid_request_error")
         if self._context_tokens and tokens > self._context_tokens:
             message = f"prompt is too long: {tokens} tokens > {self._context_tokens} maximum"
             return ApiError(400, message, "invalid_request_error", "context_length_exceeded" if openai else None)
-        summarising = len(request["messages"]) == 1 and b'"<record>\\n' in body[:1000]
+        summarising = len(request.get("messages") or request["input"]) == 1 and b'"<record>\\n' in body[:1000]
         try:
             line: Any = self._summary if summarising else self._next(request)
         except Exception as error:
@@ -100,6 +107,14 @@ class ScriptedModel:
             blocks,
             {"input_tokens": tokens, "output_tokens": len(str(blocks)) // CHARS_PER_TOKEN, **(turn.usage or {})},
         )
+
+
+def _stream_for(path: str, request: Json) -> Stream:
+    if path.endswith("/chat/completions"):
+        return ChatStream(ChatVendor(request["model"]))
+    if path.endswith("/responses"):
+        return ResponsesStream(request["model"], encrypts="reasoning.encrypted_content" in request.get("include", ()))
+    return AnthropicStream()
 
 
 class _Server(ThreadingHTTPServer):
@@ -122,12 +137,12 @@ class _Handler(BaseHTTPRequestHandler):
             super().finish()
 
     def do_POST(self) -> None:
-        openai = self.path.endswith("/chat/completions")
         size = int(self.headers["Content-Length"])
         if len(body := self.rfile.read(size)) < size:
             raise ConnectionResetError
-        stream = OpenAIStream() if openai else AnthropicStream()
-        reply = self.server.model.reply_to(body, openai)
+        request = json.loads(body)
+        stream = _stream_for(self.path, request)
+        reply = self.server.model.reply_to(body, request, stream)
         if isinstance(reply, ApiError):
             body = json.dumps(stream.error(reply)).encode()
             self._begin(
@@ -142,9 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
-    def _played(
-        self, turn: Turn, stream: AnthropicStream | OpenAIStream, events: Iterator[bytes | None]
-    ) -> Iterator[bytes]:
+    def _played(self, turn: Turn, stream: Stream, events: Iterator[bytes | None]) -> Iterator[bytes]:
         for event in events:
             if event:
                 yield event

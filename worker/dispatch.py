@@ -24,9 +24,21 @@ from ..core.attempt import MODEL_ROLES, OWED_ROLES, Attempt
 from ..core.errors import TimewardError
 from ..core.events import events_of
 from ..core.outcome import NOT_BEGUN, Outcome
-from ..core.protocol import REJECTIONS, Declined, FindRepeat, Open, Opening, Reopen, Request, Response, execution_tag
+from ..core.protocol import (
+    REJECTIONS,
+    Declined,
+    FindRepeat,
+    Open,
+    Opening,
+    Reopen,
+    Request,
+    Response,
+    Unpack,
+    execution_tag,
+)
 from ..core.tasks import alongside
 from ..history import live
+from ..history.read import read_tail
 from ..history.repeats import find_repeat
 from ..history.version1 import is_version1
 from ..workflows.payloads import OrdinaryFailureError, unpack
@@ -99,14 +111,15 @@ class Dispatch:
         self.deliveries.confirm(request)
         if worker:
             worker.cache.observe(request)
+        member = worker and worker.member(request.agent)
         for event in events_of(run_id, request):
             log_event(event)
             if worker and worker.telemetry:
-                worker.telemetry.record(request, event)
-            if event.ended and worker and (member := worker.member(request.agent)):
+                worker.telemetry.record(request, event, member.definition.file.providers if member else ())
+            if event.ended and member:
                 await member.toolbox.builtins.run_ended(run_id)
 
-    async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat) -> Response:
+    async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat | Unpack) -> Response:
         info = activity.info()
         if isinstance(work, FindRepeat):
             return Response(outcome=Outcome(await find_repeat(activity.client(), info.workflow_id or "", work)))
@@ -117,6 +130,11 @@ class Dispatch:
                 return Response(declined=Declined("find_your_tools", queue))
             raise TimewardError(_no_such_agent(request))
         cache = self.agent.worker.cache
+        if isinstance(work, Unpack):
+            execution = await read_tail(activity.client(), info.workflow_id or "", info.workflow_run_id or "", None)
+            outcome = Outcome(images=execution.attachments)
+            (await cache.of(request)).add_outcome(request.number, outcome)
+            return Response(outcome=outcome)
         opener = Opener(
             definition=member.definition,
             root=self.agent.worker.definition,
@@ -184,7 +202,8 @@ class Dispatch:
         cached = await self.agent.worker.cache.of(request, folded=is_model)
         opening = cached.openings[request.opening]
         if is_model:
-            declined = await deployment.decline(opening, fits=True, stranded=attempt.stranded)
+            fits = attempt.retooled or not await _has_new_tools(member, deployment, opening)
+            declined = await deployment.decline(opening, fits=fits, stranded=attempt.stranded)
             result = declined or await member.models.attempt(running, opening.manifest, cached)
         else:
             preparation = Preparation(fence=self._fence(request, heartbeat), run_context=cached.context)
@@ -205,6 +224,12 @@ class Dispatch:
             await heartbeat.fence()
 
         return fence
+
+
+async def _has_new_tools(member: Member, deployment: Deployment, opening: Opening) -> bool:
+    """Whether this worker has the run's own revision, and one of its MCP servers has changed its tools."""
+    is_its_revision = deployment.revision.digest == opening.revision.digest
+    return is_its_revision and await member.toolbox.has_changed_since(opening.listed_at)
 
 
 async def _attempt_tool(

@@ -1,8 +1,11 @@
 """Starting an execution of a run."""
 
+from collections.abc import Sequence
+
 from temporalio.client import Client
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from ..core import wire
 from ..core.errors import TimewardError
@@ -10,17 +13,23 @@ from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW, FailedCall, Memo
 from ..core.terminal import one_line
 from ..workflows.clock import TASK_TIMEOUT
 from ..workflows.display import TASK_CHARS
-from ..workflows.payloads import MEMO, pack
+from ..workflows.payloads import MEMO, PAGE_SIGNAL, pack
 
 START_BYTES = 1_900_000
 
 
 async def start_execution(
-    client: Client, run_id: str, start: Start | FailedCall, *, after: str | None = None, title: str = ""
+    client: Client,
+    run_id: str,
+    start: Start | FailedCall,
+    *,
+    after: str | None = None,
+    title: str = "",
+    pages: Sequence[RawValue] = (),
 ) -> str | None:
     """Start an execution, as the first under this ID or as the one after another, and return its ID.
 
-    Returns None if another execution has come first.
+    Returns None if another execution has come first. `pages` hold its attachments.
     """
     if len(wire.dump(start)) > START_BYTES:
         raise TimewardError("the run's input is over the limit of 1 MB; shorten it")
@@ -43,4 +52,15 @@ async def start_execution(
         )
     except WorkflowAlreadyStartedError:
         return None
+    await send_attachments(client, run_id, handle.result_run_id, pages)
     return handle.result_run_id
+
+
+async def send_attachments(client: Client, run_id: str, execution_id: str | None, pages: Sequence[RawValue]) -> None:
+    """Send an execution the pages of its attachments, unless it has closed."""
+    try:
+        for page in pages:
+            await client.get_workflow_handle(run_id, run_id=execution_id).signal(PAGE_SIGNAL, page)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

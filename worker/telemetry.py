@@ -2,22 +2,28 @@
 
 import os
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from time import monotonic, time_ns
 from typing import Any
 
-from ..config.prices import split_model
 from ..core.attempt import MODEL_ROLES
 from ..core.digest import span_id
 from ..core.events import Event
 from ..core.journal import Ended
+from ..core.models import split_model
 from ..core.protocol import Request
 from ..core.receipt import Receipt
+from .exporters import exporters
 
 _FLUSH_S = 1
-_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
+_PROVIDERS = {
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+}
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1800)
 _TOKENS = tuple(4**power for power in range(12))
 _RECEIPT_FIELDS = (
@@ -37,30 +43,15 @@ class _Span:
 
 
 def telemetry() -> "Telemetry | None":
-    """The exporter of this process. None unless the standard variables name a collector."""
-    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("OTEL_")))
-    return _telemetry(settings) if _wanted("TRACES") or _wanted("METRICS") else None
+    """The exporter of this process. None unless the standard variables name somewhere to export to."""
+    return _telemetry(tuple(sorted(item for item in os.environ.items() if item[0].startswith("OTEL_"))))
 
 
 @cache
-def _telemetry(_: object) -> "Telemetry":
-    return Telemetry()
-
-
-def _wanted(signal: str) -> bool:
-    env = os.environ
-    choice = env.get(f"OTEL_{signal}_EXPORTER", "")
-    named = (
-        env.get("OTEL_EXPORTER_OTLP_ENDPOINT") or env.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or "otlp" in choice
-    )
-    return bool(named) and choice != "none" and env.get("OTEL_SDK_DISABLED", "").lower() != "true"
-
-
-def _exporter(signal: str, module: str, name: str) -> Any:
-    protocol = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-    return getattr(
-        import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.{module}"), name
-    )()
+def _telemetry(_: object) -> "Telemetry | None":
+    for_traces = exporters("TRACES")
+    for_metrics = exporters("METRICS")
+    return Telemetry(for_traces, for_metrics) if for_traces or for_metrics else None
 
 
 class _GivenIds:
@@ -81,7 +72,7 @@ class _GivenIds:
 class Telemetry:
     """Makes spans and metrics of the events that activities carry."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_traces: list[Any], for_metrics: list[Any]) -> None:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -92,12 +83,10 @@ class Telemetry:
         self._ids: Any = _GivenIds()
         self._lock = threading.Lock()
         traces = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
-        if _wanted("TRACES"):
-            traces.add_span_processor(BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter")))
-        exporters = [_exporter("METRICS", "metric_exporter", "OTLPMetricExporter")] if _wanted("METRICS") else []
-        metrics = MeterProvider(
-            [PeriodicExportingMetricReader(one) for one in exporters], resource, shutdown_on_exit=False
-        )
+        for exporter in for_traces:
+            traces.add_span_processor(BatchSpanProcessor(exporter))
+        readers = [PeriodicExportingMetricReader(exporter) for exporter in for_metrics]
+        metrics = MeterProvider(readers, resource, shutdown_on_exit=False)
         self._providers = [traces, metrics]
         self._tracer = traces.get_tracer("timeward")
         meter = metrics.get_meter("timeward")
@@ -115,10 +104,11 @@ class Telemetry:
         self._dead_letters = meter.create_counter("timeward.dead_letters")
         self._with_content = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() == "true"
 
-    def record(self, request: Request, event: Event) -> None:
+    def record(self, request: Request, event: Event, providers: Collection[str]) -> None:
+        """`providers` names those of the agent's file."""
         common = {"gen_ai.agent.name": "/".join(request.agent), "gen_ai.conversation.id": event.run}
         if event.receipt:
-            self._attempt(request, event.receipt, common)
+            self._attempt(request, event.receipt, common, providers)
         elif event.ended:
             self._run(request, event.ended, common)
 
@@ -131,10 +121,10 @@ class Telemetry:
         for thread in threads:
             thread.join(max(0, deadline - monotonic()))
 
-    def _attempt(self, request: Request, receipt: Receipt, common: dict[str, Any]) -> None:
+    def _attempt(self, request: Request, receipt: Receipt, common: dict[str, Any], providers: Collection[str]) -> None:
         is_model = receipt.role in MODEL_ROLES
         if is_model:
-            provider, name = split_model(receipt.tool)
+            provider, name = split_model(receipt.tool, providers)
             labels = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
         else:
             name = receipt.tool

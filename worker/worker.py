@@ -32,7 +32,7 @@ class AgentWorker:
     def __init__(self, definition: Definition, home: Path, *, deps: object, slots: Slots, keeps_jobs: bool) -> None:
         self.definition = definition
         self.started_at = time_ns() // 1_000_000
-        self.environment = ToolEnvironment(home, definition.secret_names, deps=deps, slots=slots)
+        self.environment = ToolEnvironment(home, definition, deps=deps, slots=slots)
         self.cache = ExecutionCache()
         self.attempts: set[RunningAttempt] = set()
         self.telemetry: Telemetry | None = None

@@ -10,10 +10,11 @@ from ..core.digest import call_digests, digest
 from ..core.health import Health, Standing
 from ..core.journal import MAY_HAVE_HAPPENED, Answered, Fared, Filed
 from ..core.manifest import ToolSpec
-from ..core.messages import CHARS_PER_TOKEN, IMAGE_TOKENS
+from ..core.messages import CHARS_PER_TOKEN, tokens
 from ..core.outcome import Call, Outcome
 from ..core.policy import Decision, Policy, got_answer, may_fall_back
 from ..core.protocol import DEAD_LETTER_WORKFLOW, FORMAT_VERSION, MAX_TEXT_BYTES, FailedCall
+from ..core.reading import read_as
 from ..core.revision import Terms
 from ..core.terminal import one_line
 from .clock import TASK_TIMEOUT, Clock, now_ms
@@ -51,6 +52,9 @@ async def run_call(
 ) -> CallResult:
     """Use the tool that a call names, and then each fallback for as long as the policy says so."""
     spec, problem = _tool_for(run, call, by_operator=by_operator)
+    if not problem:
+        # First of all, so that approvals, keys and the tool itself see the same arguments.
+        call = replace(call, input=read_as(spec.schema, call.input))
     digests = call_digests(call, spec.defaults)
     asked = next((one for one in digests if one in run.state.in_doubt), digests[0])
     earlier_key = run.state.in_doubt.get(asked)
@@ -221,8 +225,8 @@ def _result(call: Call, uses: list[tuple[Use, Used]]) -> CallResult:
         standing=_standing(last, outcome),
         certain=first.acts_for if is_certain and first.acts_for in first.run.state.in_doubt else None,
         fingerprint=None if outcome.cancelled else digest(first.acts_for, outcome.text, outcome.images, length=8),
-        tokens=len(outcome.text) // CHARS_PER_TOKEN + IMAGE_TOKENS * len(outcome.images),
-        bytes=len(outcome.text.encode()) + sum(len(image["source"]["data"]) for image in outcome.images),
+        tokens=len(outcome.text) // CHARS_PER_TOKEN + tokens(outcome.images),
+        bytes=len(outcome.text.encode()),
         masked=outcome.masked,
     )
     return CallResult(answer, outcome)

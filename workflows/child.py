@@ -7,6 +7,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 with workflow.unsafe.imports_passed_through():
+    from ..core.digest import ID_CHARS
     from ..core.placement import shared_placement
     from ..core.protocol import MAX_TEXT_BYTES, RUN_WORKFLOW, Memo, WorkflowResult, first_start
     from .clock import TASK_TIMEOUT, now_ms
@@ -22,10 +23,11 @@ async def call_agent(agent: str, task: str, *, id: str | None = None, context: A
         raise ApplicationError("the task is empty, or over the limit of 1 MB", non_retryable=True)
     nonce = workflow.uuid4().hex
     start = first_start((agent,), shared_placement(agent), nonce=nonce, now_ms=now_ms(), task=task, context=context)
+    ending = f"-{nonce[:6]}"
     result: RawValue = await workflow.execute_child_workflow(
         RUN_WORKFLOW,
         pack(start),
-        id=id or f"{workflow.info().workflow_id}.{agent}-{nonce[:6]}",
+        id=id or f"{workflow.info().workflow_id}.{agent}"[: ID_CHARS - len(ending)] + ending,
         task_queue=start.placement.queue,
         task_timeout=TASK_TIMEOUT,
         result_type=RawValue,

@@ -25,6 +25,8 @@ ATTRIBUTES: dict[str, SearchAttributeKey[Any]] = {
 """By the field of `Memo` that each one indexes."""
 TASK_CHARS = 200
 _MEMO_EVERY_S = 10
+_KEYWORD_CHARS = 255
+"""On PostgreSQL."""
 
 
 def literal(text: str, width: int) -> str:
@@ -84,4 +86,6 @@ class Display:
 
 
 def _update(key: SearchAttributeKey[Any], value: object) -> SearchAttributeUpdate[Any]:
+    if isinstance(value, str):
+        value = value[:_KEYWORD_CHARS]
     return key.value_unset() if value in (None, ()) else key.value_set(value)

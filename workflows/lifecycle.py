@@ -138,6 +138,8 @@ class Lifecycle:
             ),
             queue=loosen and loosen.queue,
         )
+        if start.attachments and not start.rollover:
+            await run.take_attachments(start.attachments)
         opening = run.opening
         run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)
         run.display.indexed = opening.indexed

@@ -7,7 +7,7 @@ from temporalio import workflow
 from ..core.attempt import Attempt, SummaryOrder
 from ..core.budget import TimeLeft, resolve_budget
 from ..core.duration import format_duration
-from ..core.journal import Attempted, Charged, Compacted, NotCompacted, Switched
+from ..core.journal import Attempted, Charged, Compacted, NotCompacted, Said, Shed, Switched
 from ..core.outcome import Call, Failure, Outcome
 from ..core.policy import Situation, decide_for_model, out_of_patience
 from ..core.receipt import receipt_of
@@ -19,24 +19,38 @@ CONTEXT_BYTES = 12_000_000
 """Compact beyond this whatever the tokens, as images weigh little in tokens and much in history."""
 _COMPACTIONS = 3
 _MOST_TOOL_CHANGES = 10
+_EMPTY_REPLY = "Your reply was empty. Go on with the task, or give your answer if it is done."
 
 
 async def ask_model(run: Run) -> Made:
-    """Get the model's next reply. The conversation is compacted first if it is long, or if the API says so."""
+    """Get the model's next reply. After an empty one it is asked once more."""
+    made = await _ask_within_context(run)
+    if made.outcome.reply and made.outcome.reply.is_empty:
+        run.note(Said(_EMPTY_REPLY))
+        return await _ask_within_context(run)
+    return made
+
+
+async def _ask_within_context(run: Run) -> Made:
+    """Ask the model. The conversation is compacted first if it is long, or if the API says so."""
     state = run.state
-    limit = run.manifest.context_tokens
+    limit = _context_limit(run)
     # What one compaction could not remove, the next cannot either, so the conversation must have grown since.
     grown = state.compacted_tokens is not None and state.context_tokens > state.compacted_tokens + limit // 4
     too_heavy = state.context_bytes > CONTEXT_BYTES
     if too_heavy or (state.context_tokens > limit and grown):
         await _compact(run, limit, must=too_heavy)
-    made = await _ask(run)
-    for halvings in range(1, _COMPACTIONS + 1):
-        if not made.outcome.overflow or run.state.step == 1:
-            break
+    for halvings in range(1, _COMPACTIONS + 1 if run.state.step > 1 else 0):
+        made = await _ask(run, may_shorten=True)
+        if not made.outcome.overflow:
+            return made
+        limit = _context_limit(run)
         await _compact(run, min(limit, run.state.context_tokens or limit) >> halvings, must=True)
-        made = await _ask(run)
-    return made
+    return await _ask(run)
+
+
+def _context_limit(run: Run) -> int:
+    return run.manifest.context_tokens_of(run.manifest.models[run.state.model])
 
 
 async def _compact(run: Run, limit: int, *, must: bool) -> None:
@@ -46,7 +60,7 @@ async def _compact(run: Run, limit: int, *, must: bool) -> None:
         # The model has replied since, so it is there, and only cannot summarise.
         run.note(Compacted(keep))
         return
-    made = await _ask(run, SummaryOrder(keep, limit // 2))
+    made = await _ask(run, SummaryOrder(keep, limit // 2), may_shorten=True)
     if made.outcome.overflow:
         made = await _ask(run, SummaryOrder(keep, limit // 8))
     reply = made.outcome.reply
@@ -58,8 +72,11 @@ async def _compact(run: Run, limit: int, *, must: bool) -> None:
         run.note(NotCompacted(refused=bool(reply and reply.stop == "refused")))
 
 
-async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
-    """Attempt the model in charge, and the others in turn, until one replies or the policy gives up."""
+async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bool = False) -> Made:
+    """Attempt the model in charge, and the others in turn, until one replies or the policy gives up.
+
+    A prompt that is too long goes to the next model only if the caller cannot shorten it.
+    """
     failures: dict[int, tuple[Failure, ...]] = {}
     """By model."""
     hopeless: set[int] = set()
@@ -67,7 +84,7 @@ async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
     while not run.interruption():
         index = run.state.model
         retried = failures.get(index, ())
-        attempt = _next_attempt(run, number=len(retried) + 1, summary=summary)
+        attempt = _next_attempt(run, number=len(retried) + 1, summary=summary, retooled=changes > 0)
         policy = run.manifest.model_policy
         made = await attempt_on_worker(run, attempt, heartbeat_ms=policy.limits.heartbeat_ms, stop=cancel_requested)
         if not made:
@@ -77,7 +94,7 @@ async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
         outcome = replace(made.outcome, unknown=False)
         run.note(Charged(outcome.spent_ms))
 
-        successor = _successor(run, hopeless)
+        successor = None if outcome.overflow and may_shorten else _successor(run, hopeless)
         situation = Situation(
             budget=attempt.budget,
             left_ms=run.state.task_left_ms,
@@ -94,11 +111,13 @@ async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
             if decide_for_model(outcome, policy, situation, has_successor=False).action == "report":
                 hopeless.add(index)
             run.note(Attempted(replace(receipt, fallback=run.manifest.models[successor])))
-            run.note(Switched(run.manifest.models[successor], successor))
+            await _switch(run, successor, may_compact=not summary)
             continue
         run.note(Attempted(receipt))
         if decision.action != "retry":
             return made
+        if outcome.unfit:
+            run.note(Shed(outcome.unfit))
         if decision.wait_ms:
             why = f"backoff of {format_duration(decision.wait_ms)} after {decision.reason}"
             await run.pause(decision.wait_ms, why, cancel_requested)
@@ -106,7 +125,16 @@ async def _ask(run: Run, summary: SummaryOrder | None = None) -> Made:
     return Made(Outcome(cancelled=True))
 
 
-def _next_attempt(run: Run, *, number: int, summary: SummaryOrder | None) -> Attempt:
+async def _switch(run: Run, index: int, *, may_compact: bool) -> None:
+    """Hand over to another model. If its context is smaller, the conversation may have to be compacted for it."""
+    before = _context_limit(run)
+    run.note(Switched(run.manifest.models[index], index))
+    limit = _context_limit(run)
+    if may_compact and limit < before and run.state.context_tokens > limit:
+        await _compact(run, limit, must=False)
+
+
+def _next_attempt(run: Run, *, number: int, summary: SummaryOrder | None, retooled: bool) -> Attempt:
     role = "summary" if summary else "model"
     limits = run.manifest.model_policy.limits
     left = TimeLeft(run.state.task_left_ms, run.state.task_left_ms)
@@ -119,6 +147,7 @@ def _next_attempt(run: Run, *, number: int, summary: SummaryOrder | None) -> Att
         role=role,
         stall_ms=limits.stall_ms,
         long_reply=run.state.long_replies and not summary,
+        retooled=retooled,
         summary=summary,
     )
 

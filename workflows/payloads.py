@@ -49,8 +49,10 @@ def workflow_input(shape: type[T], value: RawValue) -> T:
 def paginate(value: object, address: str) -> list[RawValue]:
     """An activity's result in payloads that Temporal takes: it returns the last, and signals those before it."""
     data = wire.dump(value)
-    if len(data) <= PAGE_BYTES:
-        return [_json(data)]
+    return [_json(data)] if len(data) <= PAGE_BYTES else pages_of(data, address)
+
+
+def pages_of(data: bytes, address: str) -> list[RawValue]:
     pages: list[RawValue] = []
     for number, at in enumerate(range(0, len(data), PAGE_BYTES)):
         metadata = {"encoding": b"binary/plain", _PAGE: f"{address} {number}".encode()}
@@ -71,10 +73,20 @@ class Pages:
     def add(self, page: Payload) -> None:
         self._pages[page.metadata.get(_PAGE, b"")] = page.data
 
+    def has(self, address: str, count: int) -> bool:
+        return all(key in self._pages for key in _keys(address, count))
+
+    def take(self, address: str, count: int) -> bytes:
+        """The first pages under an address, which are then forgotten."""
+        return b"".join(self._pages.pop(key, b"") for key in _keys(address, count))
+
     def whole(self, last: Payload) -> bytes:
         """The JSON of the result that ends with this payload."""
         if _PAGE not in last.metadata:
             return last.data
-        address, _, count = last.metadata[_PAGE].rpartition(b" ")
-        earlier = [self._pages.pop(b"%s %d" % (address, number), b"") for number in range(int(count))]
-        return b"".join([*earlier, last.data])
+        address, _, count = last.metadata[_PAGE].decode().rpartition(" ")
+        return self.take(address, int(count)) + last.data
+
+
+def _keys(address: str, count: int) -> list[bytes]:
+    return [f"{address} {number}".encode() for number in range(count)]

@@ -7,10 +7,10 @@ from typing import Any
 
 from temporalio import workflow
 
-from ..core.journal import Approval, Ended, Entry, Notice, Retooled, Said, StopReason, Unreachable
+from ..core.journal import Approval, Attached, Ended, Entry, Notice, Retooled, Said, StopReason, Unreachable
 from ..core.manifest import Manifest
 from ..core.placement import Placement
-from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Reopen, Span
+from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Parcel, Reopen, Span, Unpack
 from ..core.state import State
 from .clock import cancel_requested, sleep_unless
 from .display import Display
@@ -19,13 +19,14 @@ from .mailbox import Mailbox
 
 PICKUP_MS = 15_000
 """How long a run waits on a queue that a deploy may have left without workers, before it looks for others."""
+_ATTACHMENTS_MS = 120_000
 _LOAD_AGENT = ActivityOptions(
     name=OPEN_ACTIVITY, summary="load the agent", timeout_ms=600_000, heartbeat_ms=5000, retry=UNTIL_DONE
 )
 
 
 class OpenError(Exception):
-    """No worker could load the agent for this run."""
+    """The run cannot begin: no worker could load its agent, or its attachments are missing."""
 
 
 class Run:
@@ -107,6 +108,22 @@ class Run:
             raise OpenError(getattr(sent.error, "message", None) or str(sent.error))
         self._take_up(sent.response.opening, sent.number)
 
+    async def take_attachments(self, parcel: Parcel) -> None:
+        """Wait for the pages that follow the run's input, and add what they hold to the conversation."""
+        pages = self.mailbox.pages
+
+        def have_come() -> bool:
+            return pages.has(parcel.digest, parcel.pages)
+
+        await sleep_unless(lambda: have_come() or cancel_requested(), _ATTACHMENTS_MS, "the attachments")
+        if not have_come():
+            raise OpenError("its attachments did not arrive, since the process that started it ended; start it anew")
+        pages.take(parcel.digest, parcel.pages)
+        sent = await self.journal.send(Unpack(), replace(_LOAD_AGENT, summary="read the attachments"))
+        if not sent.response:
+            raise OpenError(f"its attachments could not be read: {sent.error}")
+        self.note(Attached(sent.number))
+
     async def reopen(self, queue: str | None, work: Reopen, *, instead_of: Opening, stop: Callable[[], bool]) -> None:
         """Take up the tools of a worker on this queue. Nothing changes if no worker there gives any."""
         async with self._reopening:
@@ -138,6 +155,8 @@ class Run:
             self.note(Unreachable(server))
             self.note(Notice(f"{server}: {problem}"))
             self.note(Said(f"The tools of {server} are not available: {problem}"))
+        for tool, problem in opening.left_out.items():
+            self.note(Notice(f"{tool} is left out: {problem}"))
         if opening.changes:
             self.note(Notice(f"the model is told: {opening.changes}"))
             self.note(Said(opening.changes))

@@ -8,7 +8,7 @@ from temporalio.common import RawValue
 
 from ..core import wire
 from ..core.attempt import Attempt
-from ..core.digest import digest, span_id
+from ..core.digest import span_id, sub_run_id
 from ..core.journal import Asked, Decided, Filed, Verdict
 from ..core.outcome import NOT_BEGUN, Outcome
 from ..core.protocol import RUN_WORKFLOW, Caller, WorkflowResult, first_start
@@ -78,7 +78,7 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
     return await workflow.start_child_workflow(
         RUN_WORKFLOW,
         payload,
-        id=f"{run.id}.{call.name}-{digest(nonce, length=10)}",
+        id=sub_run_id(run.id, call.name, nonce),
         result_type=RawValue,
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,

@@ -1,35 +1,31 @@
 """Claude through the Anthropic SDK: its own API, Bedrock and Vertex."""
 
-import time
+import os
 from collections.abc import AsyncIterator
 from typing import Any
 
 import anthropic
+import httpx2
 from pydantic_core import from_json, to_json
 
-from ...core.classify import retry_after
+from ...config.endpoints import Endpoint, names_in_headers
 from ...core.errors import TimewardError
-from ...core.messages import THINKING
-from ...core.outcome import Json, Outcome
+from ...core.messages import NATIVE, THINKING, Message
+from ...core.models import claude_version
+from ...core.outcome import Json
 from ...core.typed import parse_json, storable
 from ...core.usage import Usage
-from .provider import Draft, Listener, Prompt, rejected, token_count, with_messages
+from ..proxies import check_proxy_exceptions
+from .provider import Draft, Listener, Prompt, not_an_api, token_count, with_messages
+from .refusals import Refusal, refusal_of
 
 MAX_TOKENS = 32_000
 LONG_MAX_TOKENS = 64_000
+_SHORT_MAX_TOKENS = 8192
 _CACHE = {"type": "ephemeral"}
+_OLD_BEDROCK = "bedrock-2023-05-31"
+"""The API version for models before Claude 4.7."""
 _CLIENTS = {"anthropic": "AsyncAnthropic", "bedrock": "AsyncAnthropicBedrock", "vertex": "AsyncAnthropicVertex"}
-_STOPS: dict[str, Any] = {
-    "pause_turn": "paused",
-    "max_tokens": "cut_off",
-    "refusal": "refused",
-    "model_context_window_exceeded": "overflow",
-    "schema_enforcement_failed": "discard",
-}
-_STATUS_IN_STREAM = {
-    "invalid_request_error": 400, "authentication_error": 401, "billing_error": 402, "permission_error": 403,
-    "not_found_error": 404, "request_too_large": 413, "rate_limit_error": 429, "overloaded_error": 529,
-}  # fmt: skip
 _DELTAS = {
     "text_delta": ("text", "text"),
     "thinking_delta": ("thinking", "thinking"),
@@ -42,13 +38,23 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 class Claude:
     """The provider for Anthropic's Messages API, on one platform."""
 
-    def __init__(self, platform: str, options: Json) -> None:
-        self._platform = platform
+    def __init__(self, endpoint: Endpoint) -> None:
+        platform = self._platform = endpoint.api
+        self._is_claude = not endpoint.declared
+        options = dict(endpoint.options)
+        if endpoint.declared:
+            not_its_own = names_in_headers(os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""))
+            key = options["api_key"]
+            # Servers that imitate this API differ in where they look for the key.
+            own = {"Authorization": f"Bearer {key}", "x-api-key": key, **options.get("default_headers", {})}
+            options["default_headers"] = dict.fromkeys(not_its_own, anthropic.omit) | own
         try:
             timeout = anthropic.Timeout(None, connect=10)
             make = getattr(anthropic, _CLIENTS[platform])
             self._client: Any = make(**{"max_retries": 0, "timeout": timeout, "open_telemetry": False, **options})
-        except (anthropic.AnthropicError, ValueError, ImportError) as error:
+        except (anthropic.AnthropicError, ValueError, ImportError, RuntimeError, httpx2.InvalidURL) as error:
+            if isinstance(error, httpx2.InvalidURL):
+                check_proxy_exceptions()
             raise TimewardError(f"cannot set up the {platform} client: {error}") from None
         client = self._client
         if platform == "anthropic" and not (
@@ -62,64 +68,94 @@ class Claude:
     async def close(self) -> None:
         await self._client.close()
 
-    async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Outcome | None:
-        reading = _Reading(draft, listener)
+    async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Refusal | None:
+        draft.refuses_odd_ids = self._is_claude
+        # Bedrock passes no pings on.
+        reading = _Reading(draft, listener, has_pings=self._platform != "bedrock")
         try:
             async with await self._request(prompt) as stream:
-                async for event in self._events(stream):
+                if refusal := not_an_api(stream.response.headers):
+                    return refusal
+                reading.begin()
+                async for event in stream if self._platform == "bedrock" else _events(stream):
                     if event.get("type") == "error":
-                        return _error(200, event, None)
+                        return refusal_of(event)
                     reading.take(event)
         except anthropic.APIStatusError as error:
-            return _error(error.status_code, error.body, retry_after(error.response.headers, time.time()))
+            return refusal_of(error.body, None if draft.accepted else error.status_code, error.response.headers)
         return None
 
-    async def _request(self, prompt: Prompt) -> Any:
-        manifest = prompt.manifest
-        options = manifest.options
+    def concession(self, complaint: str, prompt: Prompt) -> str | None:
+        for key in ("cache_control", "eager_input_streaming"):
+            if key in complaint:
+                return f"no {key}"
+        if "anthropic_version" in complaint or "api version" in complaint:
+            return "old version"
+        return "fewer tokens" if "max_tokens" in complaint and "max_tokens" not in prompt.model.options else None
+
+    def _body(self, prompt: Prompt) -> Json:
+        options = prompt.model.options
+        usual = LONG_MAX_TOKENS if prompt.long else MAX_TOKENS
+        if "fewer tokens" in prompt.concessions:
+            usual = _SHORT_MAX_TOKENS
+        budget = options.get("thinking", {}).get("budget_tokens", 0)
+        is_bedrock = self._platform == "bedrock"
+        version = claude_version(prompt.model.name)
+        is_old = (version and version[1] < (4, 7)) or "old version" in prompt.concessions
+        # Without this, Bedrock holds a call's arguments back until they are whole.
+        is_eager = is_bedrock and "no eager_input_streaming" not in prompt.concessions
         tools = [
             {
-                "name": tool.name,
-                **({"description": tool.description} if tool.description else {}),
-                "input_schema": tool.schema,
+                "name": tool["name"],
+                **({"description": tool["description"]} if tool["description"] else {}),
+                "input_schema": tool["parameters"],
+                **({"eager_input_streaming": True} if is_eager else {}),
             }
-            for tool in manifest.offered
+            for tool in prompt.tools
         ]
         body = {
-            "model": prompt.model,
-            "max_tokens": options.get("max_tokens") or (LONG_MAX_TOKENS if prompt.long else MAX_TOKENS),
+            "model": prompt.model.name,
+            "max_tokens": options.get("max_tokens") or max(usual, budget + _SHORT_MAX_TOKENS if budget else 0),
             "stream": True,
+            "anthropic_version": _OLD_BEDROCK if is_bedrock and is_old else None,
             "thinking": options.get("thinking"),
             "output_config": options.get("effort") and {"effort": options["effort"]},
-            "system": manifest.system if manifest.system.strip() else None,
+            "system": prompt.system if prompt.system.strip() else None,
             "tools": tools,
         }
-        body = {key: value for key, value in body.items() if value}
-        parts = prompt.encoded.parts(prompt.messages, to_json)
+        return {key: value for key, value in body.items() if value}
+
+    async def _request(self, prompt: Prompt) -> Any:
+        body = self._body(prompt)
+        parts = prompt.parts(_encode)
+        cache = {} if "no cache_control" in prompt.concessions else {"cache_control": _CACHE}
         if self._platform == "anthropic":
-            content = with_messages({**body, "cache_control": _CACHE}, parts)
+            content = with_messages(body | cache, parts)
             sent = {"content": content, "options": {"headers": {"Content-Type": "application/json"}}}
         else:
             # The cloud clients rewrite the body, and their APIs want the cache mark on a block.
-            last = from_json(parts[-1])
-            last["content"][-1]["cache_control"] = _CACHE
-            sent = {"body": {**body, "messages": [*prompt.messages[:-1], last]}}
+            messages = list(map(from_json, parts))
+            messages[-1]["content"][-1] |= cache
+            sent = {"body": {**body, "messages": messages}}
         stream_cls = anthropic.AsyncStream[object]
         return await self._client.post("/v1/messages", cast_to=object, stream=True, stream_cls=stream_cls, **sent)
 
-    async def _events(self, stream: Any) -> AsyncIterator[Json]:
-        """Raw where possible: the SDK's iterator drops the pings that tell long thinking from a dead connection."""
-        if self._platform == "bedrock":
-            async for event in stream:
-                yield event
-            return
-        async for raw in anthropic.AsyncStream.raw_events(stream.response):
-            if raw.data:
-                yield {"type": raw.event, **raw.json()}
+
+def _encode(message: Message) -> bytes:
+    blocks = [{key: value for key, value in block.items() if key != NATIVE} for block in message["content"]]
+    return to_json({"role": message["role"], "content": blocks})
+
+
+async def _events(stream: Any) -> AsyncIterator[Json]:
+    """Raw, since the SDK's iterator drops the pings that tell long thinking from a dead connection."""
+    async for raw in anthropic.AsyncStream.raw_events(stream.response):
+        if raw.data and raw.data != "[DONE]":
+            yield {"type": raw.event, **raw.json()}
 
 
 class _Reading:
-    def __init__(self, draft: Draft, listener: Listener) -> None:
+    def __init__(self, draft: Draft, listener: Listener, *, has_pings: bool) -> None:
+        self._has_pings = has_pings
         self._draft = draft
         self._listener = listener
         self._blocks: dict[int, Json] = {}
@@ -128,10 +164,17 @@ class _Reading:
         self._ending: Json = {}
         self._quiet_is_work = True
 
+    def begin(self) -> None:
+        self._draft.accepted = True
+        self._listener.progress(then_silent=not self._has_pings)
+
     def take(self, event: Json) -> None:
+        self._read(event)
         # Thinking and a call's arguments may be withheld for minutes. Text that has begun should go on.
         if event["type"] != "ping" or self._quiet_is_work:
-            self._listener.progress()
+            self._listener.progress(then_silent=self._quiet_is_work and not self._has_pings)
+
+    def _read(self, event: Json) -> None:
         match event["type"]:
             case "message_start":
                 self._count(event["message"].get("usage"))
@@ -168,7 +211,8 @@ class _Reading:
 
     def _count(self, usage: Json | None) -> None:
         self._counts |= {name: token_count(usage[name]) for name in _COUNTS if usage and usage.get(name) is not None}
-        self._draft.usage = Usage(*(self._counts.get(name, 0) for name in _COUNTS))
+        if any(self._counts.values()):
+            self._draft.usage = Usage(*(self._counts.get(name, 0) for name in _COUNTS))
 
     def _finish(self) -> None:
         for (index, key), pieces in self._pieces.items():
@@ -181,20 +225,4 @@ class _Reading:
         details: Json = self._ending.get("stop_details") or {}
         self._draft.content = list(self._blocks.values())
         self._draft.detail = str(details.get("category") or "")[:200]
-        self._draft.stop = _STOPS.get(self._ending.get("stop_reason") or "", "done")
-
-
-def _error(status: int, body: Any, retry_after_ms: int | None) -> Outcome:
-    error: Any = body.get("error") or body if isinstance(body, dict) else body  # pyright: ignore
-    fields: Json = error if isinstance(error, dict) else {"message": error}  # pyright: ignore[reportUnknownVariableType]
-    message = str(fields.get("message") or "no reason given")
-    kind = fields.get("type")
-    details = str(fields.get("details"))
-    return rejected(
-        _STATUS_IN_STREAM.get(kind or "", 500) if status == 200 else status,
-        message,
-        retry_after_ms,
-        overflow=kind == "exceed_context_size_error"
-        or any(sign in message.lower() for sign in ("prompt is too long", "input is too long", "exceed context limit")),
-        out_of_credit="spend_limit_reached" in details or "credit balance" in message,
-    )
+        self._draft.ending = str(self._ending.get("stop_reason") or "end_turn")

@@ -1,41 +1,45 @@
-"""One attempt at a model call: the prompt, the stream under its deadlines, and a reply that is safe to keep."""
+"""One attempt at a model call: the prompt, the stream under its deadlines, and what it has cost."""
 
 import asyncio
 from dataclasses import replace
-
-from pydantic_core import to_json
+from functools import partial
 
 from ...config.definition import Definition
-from ...config.prices import cost_of, has_price, split_model
+from ...config.endpoints import Endpoint, endpoint_of, takes_of
+from ...config.prices import cost_of, has_price
 from ...core.compaction import summary_request
+from ...core.errors import TimewardError
 from ...core.manifest import Manifest
 from ...core.mask import Mask
-from ...core.messages import acceptable, tokens
-from ...core.outcome import Json, Outcome, Reply
+from ...core.media import results_in
+from ...core.messages import CHARS_PER_TOKEN, NATIVE, THINKING, tokens
+from ...core.models import ModelSpec
+from ...core.outcome import Json, Outcome, Reply, Unfit
 from ...core.terminal import encodable
-from ...core.typed import parse_answer, parse_arguments, storable
+from ...core.typed import parse_answer
 from ...core.usage import Usage
 from ..execution_cache import CachedExecution
 from ..ladder import within_budget
+from ..proxies import check_proxies
 from ..running import RunningAttempt
 from ..tools.checks import SchemaCheck
 from ..tools.environment import ToolEnvironment
-from .provider import MOST_REPLY_BYTES, Draft, Encoded, Prompt, Provider, TooLongError
+from .provider import Draft, Encoded, Prompt, Provider, TooLongError
+from .refusals import Refusal, broken, refused
+from .replies import CUT_OFF, outcome_of
 
-_SETUP_ERRORS = {
-    "ModuleNotFoundError", "DefaultCredentialsError", "NoCredentialsError", "UnsupportedProtocol", "TimewardError",
-}  # fmt: skip
-_CUT_OFF = Outcome(reply=Reply([], "cut_off"))
 _LONG_REPLY_BYTES = 100_000
 """A longer one is read on a thread."""
+_MANY_TOOLS = 20
+"""More are put into form on a thread."""
 
 
 class _Listener:
     def __init__(self, running: RunningAttempt) -> None:
         self._running = running
 
-    def progress(self) -> None:
-        self._running.progress()
+    def progress(self, *, then_silent: bool = False) -> None:
+        self._running.progress(then_silent=then_silent)
 
     def text(self, more: str) -> None:
         if self._running.attempt.role == "model":
@@ -48,123 +52,149 @@ class ModelCaller:
     def __init__(self, definition: Definition, environment: ToolEnvironment) -> None:
         self._definition = definition
         self._environment = environment
-        self._providers: dict[str, Provider] = {}
+        self._providers: dict[str, tuple[Endpoint, Provider]] = {}
 
     def prepare(self) -> None:
         """Import the SDKs and find the keys, so that neither holds up a call. Raises `TimewardError` without a key."""
-        for model in self._definition.manifest.models:
-            self._provider(split_model(model)[0])
-            has_price(model, self._definition.file.agent.prices)
+        check_proxies()
+        manifest = self._definition.manifest
+        for model in manifest.models:
+            self._provider(manifest.spec_of(model))
+            has_price(model, manifest.spec_of(model), self._definition.file)
 
     async def close(self) -> None:
-        for provider in self._providers.values():
+        for _, provider in self._providers.values():
             await provider.close()
 
     async def attempt(self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution) -> Outcome:
         """Ask the model once, with the run's own manifest and its conversation."""
         model = running.attempt.call.name
+        spec = manifest.spec_of(model)
+        try:
+            endpoint, provider = self._provider(spec)
+        except TimewardError as error:
+            return Outcome(str(error), "permanent")
+        prompt = await self._prompt(running, manifest, cached, endpoint.name_for(spec))
         draft = Draft()
-        outcome = await within_budget(running, lambda: self._ask(running, manifest, cached, draft))
-        usage = draft.usage and replace(
-            draft.usage, cost_usd=cost_of(draft.usage, model, self._definition.file.agent.prices)
+        outcome = await within_budget(running, lambda: self._ask(running, provider, prompt, draft, manifest, cached))
+        asked = tokens(prompt.messages[0]["content"]) if running.attempt.summary else cached.conversation.tokens
+        usage = _usage(draft, outcome, asked)
+        if outcome.reply and usage:
+            size = max(usage.total_tokens, asked + tokens(outcome.reply.content))
+            reply = replace(outcome.reply, context_tokens=size, context_bytes=prompt.encoded.size + draft.size)
+            outcome = replace(outcome, reply=reply)
+        return replace(
+            outcome,
+            text=outcome.text and Mask(self._environment.known_secrets).text(outcome.text),
+            usage=usage and replace(usage, cost_usd=cost_of(usage, model, spec, self._definition.file)),
         )
-        text = outcome.text and Mask(self._environment.known_secrets).text(outcome.text)
-        return replace(outcome, text=text, usage=usage)
 
-    async def _ask(self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution, draft: Draft) -> Outcome:
+    def _provider(self, spec: ModelSpec) -> tuple[Endpoint, Provider]:
+        if spec.provider not in self._providers:
+            endpoint = endpoint_of(spec, self._definition)
+            self._providers[spec.provider] = (endpoint, _provider_for(endpoint))
+        return self._providers[spec.provider]
+
+    async def _prompt(
+        self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution, server: str
+    ) -> Prompt:
         attempt = running.attempt
-        platform, name = split_model(attempt.call.name)
-        messages = cached.conversation.messages
-        if order := attempt.summary:
-            manifest = replace(manifest, system="", tools={}, output_schema=None)
-            prompt = Prompt(
-                name, manifest, [summary_request(messages, order.keep_tokens, order.limit_tokens)], Encoded()
-            )
-        else:
-            prompt = Prompt(name, manifest, messages, cached.encoded, long=attempt.long_reply)
+        spec = manifest.spec_of(attempt.call.name)
+        if len(manifest.tools) > _MANY_TOOLS and not cached.encoded.has_tools_of(manifest):
+            await asyncio.to_thread(cached.encoded.tools, manifest)
+        prompt = Prompt(
+            model=spec,
+            server=server,
+            takes=takes_of(spec, self._definition),
+            system=manifest.system_prompt,
+            tools=cached.encoded.tools(manifest),
+            messages=cached.conversation.messages,
+            encoded=cached.encoded,
+            concessions=cached.concessions.setdefault(server, set()),
+            long=attempt.long_reply,
+        )
+        if not (order := attempt.summary):
+            return prompt
+        request = summary_request(prompt.messages, order.keep_tokens, order.limit_tokens)
+        return replace(prompt, system="", tools=(), messages=[request], encoded=Encoded())
+
+    async def _ask(
+        self,
+        running: RunningAttempt,
+        provider: Provider,
+        prompt: Prompt,
+        draft: Draft,
+        manifest: Manifest,
+        cached: CachedExecution,
+    ) -> Outcome:
+        used_ids = cached.conversation.call_ids
+        judge = partial(outcome_of, draft, server=prompt.server, used_ids=used_ids, step=running.attempt.step)
         try:
-            error = await self._provider(platform).stream(prompt, draft, _Listener(running))
+            if refusal := await _stream(provider, prompt, draft, _Listener(running)):
+                outcome = refused(refusal)
+                return outcome if outcome.overflow else replace(outcome, unfit=_unfit_part(refusal, prompt))
+            outcome = await asyncio.to_thread(judge) if draft.size > _LONG_REPLY_BYTES else judge()
         except TooLongError:
-            return _CUT_OFF
-        except Exception as broken:
-            return _broken(broken)
+            return CUT_OFF
+        except Exception as error:
+            return broken(error)
+        if outcome.reply and manifest.output_schema is not None and not running.attempt.summary:
+            return replace(outcome, reply=await self._checked(outcome.reply, manifest.output_schema))
+        return outcome
+
+    async def _checked(self, reply: Reply, schema: Json) -> Reply:
+        """The reply, and if it is an answer that does not fit the output schema, the reason."""
+        if reply.stop != "done" or reply.calls:
+            return reply
         try:
-            return error or await self._outcome(draft, manifest, cached, attempt.step)
-        except (ValueError, LookupError, TypeError, AttributeError) as odd:
-            return Outcome(f"The model's reply cannot be read: {odd!r:.300}", "tool_error")
-
-    def _provider(self, platform: str) -> Provider:
-        if platform not in self._providers:
-            options = self._definition.client_options.get(platform, {})
-            if platform == "openai":
-                from .openai import OpenAIChat
-
-                self._providers[platform] = OpenAIChat(options)
-            else:
-                from .anthropic import Claude
-
-                self._providers[platform] = Claude(platform, options)
-        return self._providers[platform]
-
-    async def _outcome(self, draft: Draft, manifest: Manifest, cached: CachedExecution, step: int) -> Outcome:
-        if draft.stop is None:
-            return Outcome("The model's stream ended before its reply did.", "unavailable")
-        if draft.stop == "discard":
-            return Outcome("The API could not hold the reply to its schema.", "tool_error")
-        if draft.stop == "overflow":
-            return Outcome("The reply ran past the model's context window.", "permanent", overflow=True)
-        conversation = cached.conversation
-        if draft.size > _LONG_REPLY_BYTES:
-            reply = await asyncio.to_thread(_reply, draft, conversation.call_ids, step)
-        else:
-            reply = _reply(draft, conversation.call_ids, step)
-        reply_bytes = len(to_json(reply.content))
-        if reply_bytes > MOST_REPLY_BYTES:
-            return _CUT_OFF
-        # Not every server counts, and a spend limit must hold all the same.
-        estimated = Usage(conversation.tokens, tokens(reply.content))
-        draft.usage = draft.usage or estimated
-        size = max(draft.usage.total_tokens, estimated.total_tokens)
-        reply = replace(reply, stop=draft.stop, context_tokens=size, context_bytes=cached.encoded.size + reply_bytes)
-        if reply.stop == "refused":
-            return Outcome(
-                f"The model refused ({draft.detail})." if draft.detail else "The model refused.", reply=reply
-            )
-        if reply.stop == "done" and not reply.calls and manifest.output_schema is not None:
-            reply = replace(reply, rejection=await self._rejection(reply.text, manifest.output_schema))
-        return Outcome(reply=reply)
-
-    async def _rejection(self, text: str, schema: Json) -> str:
-        """Why an answer does not fit the output schema; nothing if it does."""
-        try:
-            value = await asyncio.to_thread(parse_answer, text)
+            value = await asyncio.to_thread(parse_answer, reply.text)
         except ValueError as error:
-            return f"it is not JSON ({error})"
+            return replace(reply, rejection=f"it is not JSON ({error})")
         own_check = self._definition.check_output
         if own_check and schema == self._definition.manifest.output_schema:
-            return await asyncio.to_thread(own_check, value)
-        return await SchemaCheck(schema, self._environment).problems(value)
+            return replace(reply, rejection=await asyncio.to_thread(own_check, value))
+        return replace(reply, rejection=await SchemaCheck(schema, self._environment).problems(value))
 
 
-def _broken(error: Exception) -> Outcome:
-    kind = type(error).__name__
-    cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
-    lasting = _SETUP_ERRORS & {kind, type(error.__cause__).__name__}
-    return Outcome(
-        encodable(f"The model call failed: {kind}: {error}{cause}"[:1000]), "permanent" if lasting else "unavailable"
-    )
+def _provider_for(endpoint: Endpoint) -> Provider:
+    """Each SDK takes a second or more to import, so only the one that is needed is."""
+    if endpoint.api == "openai-chat":
+        from .chat import Chat
+
+        return Chat(endpoint)
+    if endpoint.api == "openai-responses":
+        from .responses import Responses
+
+        return Responses(endpoint)
+    from .anthropic import Claude
+
+    return Claude(endpoint)
 
 
-def _reply(draft: Draft, used_ids: set[str], step: int) -> Reply:
-    whole = draft.stop in ("done", "paused")
-    blocks = [block for block in draft.content if whole or block["type"] == "text"]
-    content: list[Json] = [storable(block) for block in acceptable(blocks, used_ids, step)]
-    unreadable: dict[str, str] = {}
-    for block in content:
-        if block["type"] == "tool_use" and not isinstance(block.get("input"), dict):
-            try:
-                block["input"] = parse_arguments(block.get("input") or "")
-            except ValueError as error:
-                block["input"] = {}
-                unreadable[block["id"]] = f"The arguments are not valid JSON: {error}"
-    return Reply(content, unreadable=unreadable)
+async def _stream(provider: Provider, prompt: Prompt, draft: Draft, listener: _Listener) -> Refusal | None:
+    """Send the request. Where a server objects to a detail that can differ, it is sent again with that changed."""
+    while refusal := await provider.stream(prompt, draft, listener):
+        may_concede = refusal.is_about_the_request and not draft.accepted and not refusal.is_overflow
+        concession = may_concede and provider.concession(refusal.complaint, prompt)
+        if not concession or concession in prompt.concessions:
+            return refusal
+        prompt.concessions.add(concession)
+    return None
+
+
+def _unfit_part(refusal: Refusal, prompt: Prompt) -> Unfit | None:
+    """What an API has objected to in the conversation, if the conversation has such a part and can do without it."""
+    blocks = (block for message in prompt.messages for block in message["content"])
+    if refusal.blames("thinking") and any(block["type"] in THINKING or NATIVE in block for block in blocks):
+        return "thinking"
+    return "media" if refusal.blames("media") and results_in(prompt.messages) else None
+
+
+def _usage(draft: Draft, outcome: Outcome, asked_tokens: int) -> Usage | None:
+    """What an attempt has used. Where its server did not get to say, it is estimated, so that a spend limit holds."""
+    if draft.usage and draft.ending is not None:
+        return draft.usage
+    if not (draft.size or draft.usage or outcome.reply or outcome.killed):
+        return None
+    counted = draft.usage or Usage(asked_tokens)
+    return replace(counted, output_tokens=max(counted.output_tokens, draft.size // CHARS_PER_TOKEN))

@@ -1,80 +1,88 @@
-"""Servers that speak OpenAI's chat format, through the official SDK."""
+"""What OpenAI's two APIs have in common: the official SDK's client, and reading a stream through it."""
 
 import json
 import os
-import time
+import re
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import httpx2
 import openai
-from pydantic_core import to_json
 
-from ...core.classify import retry_after
+from ...config.endpoints import Endpoint, names_in_headers
 from ...core.errors import TimewardError
-from ...core.messages import Message, result_parts, result_text, text_block
-from ...core.outcome import Json, Outcome
+from ...core.outcome import Json
 from ...core.usage import Usage
-from .provider import Draft, Listener, Prompt, rejected, token_count, with_messages
+from .provider import Draft, not_an_api, token_count
+from .refusals import Refusal, refusal_of
 
-_STOPS: dict[str, Any] = {"length": "cut_off", "content_filter": "refused"}
-_OUT_OF_CREDIT = {
-    "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded", "organization_usage_limit_exceeded",
-}  # fmt: skip
-_OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}
-_FEW_PIECES = 200
+_DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
+_DONE_BYTES = 16
+_REFUSED = re.compile(r"unsupported|not supported|unknown|unrecognized|unexpected|not (?:permitted|allowed)|extra.")
 
 
-class OpenAIChat:
-    """The provider for the chat completions API."""
+class Reading(Protocol):
+    """Makes a draft of one response."""
 
-    def __init__(self, options: Json) -> None:
-        # A server of one's own often takes no key, but the SDK insists on one.
-        keyless = (
-            {"api_key": "none"} if os.environ.get("OPENAI_BASE_URL") and not os.environ.get("OPENAI_API_KEY") else {}
-        )
-        settings: Json = {"max_retries": 0, "timeout": openai.Timeout(None, connect=10), **keyless, **options}
+    def hear(self) -> None:
+        """Bytes have come, perhaps only to keep the connection alive."""
+
+    def take(self, event: Json) -> Refusal | None: ...
+
+    def take_whole(self, body: Json) -> Refusal | None:
+        """The server has sent its reply at once, and not as a stream."""
+
+    def finish(self, *, said_done: bool) -> None: ...
+
+
+class OpenAIClient:
+    """Posts a request to one server, and passes its stream to a `Reading`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        settings: Json = {"max_retries": 0, "timeout": openai.Timeout(None, connect=10), **endpoint.options}
+        if endpoint.declared:
+            not_its_own = ["OpenAI-Organization", "OpenAI-Project"]
+            not_its_own += names_in_headers(os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+            own = {"Authorization": f"Bearer {settings['api_key']}", **settings.get("default_headers", {})}
+            settings["default_headers"] = dict.fromkeys(not_its_own, openai.omit) | own
         try:
             self._client: Any = openai.AsyncOpenAI(**settings)
         except openai.OpenAIError:
             raise TimewardError(
                 "no API key for OpenAI; set OPENAI_API_KEY, or OPENAI_BASE_URL for your own server"
             ) from None
+        except httpx2.InvalidURL as error:
+            raise TimewardError(f"the base URL for {endpoint.provider} is not a URL ({error})") from None
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Outcome | None:
-        reading = _Reading(draft, listener)
+    async def stream(self, path: str, content: bytes, draft: Draft, reading: Reading) -> Refusal | None:
         try:
-            async with await self._request(prompt) as stream:
-                stream.response.stream = _Watched(stream.response.stream, reading.hear)
-                async for chunk in stream:
-                    reading.take(chunk)
+            async with await self._post(path, content) as stream:
+                if refusal := not_an_api(stream.response.headers):
+                    return refusal
+                draft.accepted = True
+                reading.hear()
+                if whole := await _whole_body(stream.response):
+                    return refusal_of(whole) if whole.get("error") else reading.take_whole(whole)
+                watched = stream.response.stream = _Watched(stream.response.stream, reading.hear)
+                async for event in stream:
+                    if refusal := reading.take(event):
+                        return refusal
+                reading.finish(said_done=watched.said_done)
         except openai.APIConnectionError:
             raise
+        except openai.APIStatusError as error:
+            return refusal_of(error.body, error.status_code, error.response.headers)
         except openai.APIError as error:
-            return _error(error)
-        reading.finish()
+            return refusal_of(error.body, mid_reply=draft.size > 0)
         return None
 
-    async def _request(self, prompt: Prompt) -> Any:
-        manifest = prompt.manifest
-        functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in manifest.offered]
-        body = {
-            "model": prompt.model,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "max_completion_tokens": manifest.options.get("max_tokens"),
-            "reasoning_effort": manifest.options.get("effort"),
-            "tools": [{"type": "function", "function": function} for function in functions],
-        }
-        system = [to_json({"role": "system", "content": manifest.system})] if manifest.system else []
-        parts = [*system, *prompt.encoded.parts(prompt.messages, _encode)]
+    async def _post(self, path: str, content: bytes) -> Any:
         return await self._client.post(
-            "/chat/completions",
-            content=with_messages({key: value for key, value in body.items() if value}, parts),
+            path,
+            content=content,
             options={"headers": {"Content-Type": "application/json"}, "security": {"bearer_auth": True}},
             cast_to=object,
             stream=True,
@@ -82,129 +90,46 @@ class OpenAIChat:
         )
 
 
-def _encode(message: Message) -> bytes:
-    """One of our messages as one or more of theirs."""
-    blocks = message["content"]
-    text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
-    if message["role"] == "assistant":
-        calls = [
-            {
-                "id": b["id"],
-                "type": "function",
-                "function": {"name": b["name"], "arguments": to_json(b["input"]).decode()},
-            }
-            for b in blocks
-            if b["type"] == "tool_use"
-        ]
-        return to_json(
-            {"role": "assistant", **({"content": text or None, "tool_calls": calls} if calls else {"content": text})}
-        )
-    results = [block for block in blocks if block["type"] == "tool_result"]
-    messages: list[Json] = [
-        {"role": "tool", "tool_call_id": r["tool_use_id"], "content": result_text(r)} for r in results
-    ]
-    # A tool message holds only text, so images follow it as the user's.
-    sources = [part["source"] for result in results for part in result_parts(result) if part["type"] == "image"]
-    images = [
-        {"type": "image_url", "image_url": {"url": f"data:{s['media_type']};base64,{s['data']}"}} for s in sources
-    ]
-    if images or text:
-        content = [text_block(text or "The images from those calls:"), *images] if images else text
-        messages.append({"role": "user", "content": content})
-    return b",".join(map(to_json, messages))
+def refuses(complaint: str, key: str) -> bool:
+    """Whether a complaint says that the server does not know this key of a request."""
+    return bool(re.search(rf"\b{re.escape(key.lower())}\b", complaint) and _REFUSED.search(complaint))
+
+
+def usage_of(prompt_tokens: object, details: Json | None, output_tokens: object) -> Usage | None:
+    """Usage in our terms. OpenAI's count of the prompt includes what was read from its cache, and written to it."""
+    read = token_count((details or {}).get("cached_tokens"))
+    written = token_count((details or {}).get("cache_write_tokens"))
+    usage = Usage(max(0, token_count(prompt_tokens) - read - written), token_count(output_tokens), read, written)
+    return usage if usage.total_tokens else None
+
+
+def data_url(media: Json) -> str:
+    return f"data:{media['source']['media_type']};base64,{media['source']['data']}"
+
+
+async def _whole_body(response: httpx2.Response) -> Json | None:
+    """The body of a response that is one JSON object, though a stream was asked for."""
+    if not response.headers.get("content-type", "").startswith("application/json"):
+        return None
+    body = await response.aread()
+    return json.loads(body) if body.lstrip().startswith(b"{") else None
 
 
 class _Watched(httpx2.AsyncByteStream):
-    """The SDK drops the keep-alives that tell long thinking from a dead connection."""
+    """Sees what the SDK drops: the keep-alives that tell long thinking from a dead connection, and the last event."""
 
     def __init__(self, stream: httpx2.AsyncByteStream, heard: Callable[[], None]) -> None:
+        self.said_done = False
         self._stream = stream
         self._heard = heard
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        end = b""
         async for data in self._stream:
             self._heard()
+            self.said_done = self.said_done or bool(_DONE.search(end + data))
+            end = (end + data)[-_DONE_BYTES:]
             yield data
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-class _Reading:
-    def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft = draft
-        self._listener = listener
-        self._text: list[str] = []
-        self._calls: list[Json] = []
-        self._open: dict[object, Json] = {}
-        self._finish_reason = ""
-        self._refused = False
-
-    def hear(self) -> None:
-        """Thinking may be withheld for minutes. A reply that has begun should go on."""
-        if not (self._text or self._calls or self._finish_reason):
-            self._listener.progress()
-
-    def take(self, chunk: Json) -> None:
-        if usage := chunk.get("usage"):
-            details: Json = usage.get("prompt_tokens_details") or {}
-            cached = token_count(details.get("cached_tokens"))
-            uncached = max(0, token_count(usage.get("prompt_tokens")) - cached)
-            self._draft.usage = Usage(uncached, token_count(usage.get("completion_tokens")), cached)
-        choices: list[Json] = chunk.get("choices") or []
-        for choice in choices[:1]:
-            delta: Json = choice.get("delta") or {}
-            self._finish_reason = choice.get("finish_reason") or self._finish_reason
-            self._refused = self._refused or bool(delta.get("refusal"))
-            if any(value for key, value in delta.items() if key != "role"):
-                self._listener.progress()
-            if text := delta.get("content") or delta.get("refusal"):
-                self._draft.grow(text, blocks=len(self._calls))
-                self._text.append(text)
-                self._listener.text(text)
-            for part in delta.get("tool_calls") or ():
-                self._take_call(part)
-
-    def _take_call(self, part: Json) -> None:
-        """Some servers put every call at index 0, and some repeat a call's ID and name in each of its chunks."""
-        function: Json = part.get("function") or {}
-        call = self._open.get(part.get("index"))
-        name = function.get("name")
-        arguments = function.get("arguments") or ""
-        other = call and (part.get("id") or call["id"]) != call["id"]
-        if not call or other or (name and arguments and _is_whole(call["input"])):
-            fresh: Json = {"type": "tool_use", "id": part.get("id") or "", "name": "", "input": list[str]()}
-            call = self._open[part.get("index")] = fresh
-            self._calls.append(call)
-        call["name"] = call["name"] or name
-        call["input"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-        self._draft.grow(call["input"][-1], blocks=len(self._calls))
-
-    def finish(self) -> None:
-        if self._finish_reason:
-            calls = [{**call, "input": "".join(call["input"])} for call in self._calls]
-            self._draft.content = [text_block("".join(self._text)), *calls]
-            self._draft.stop = "refused" if self._refused else _STOPS.get(self._finish_reason, "done")
-
-
-def _is_whole(pieces: list[str]) -> bool:
-    """Whether a call's arguments are complete. A server that tells calls apart in no other way sends few pieces."""
-    if not 0 < len(pieces) <= _FEW_PIECES or not pieces[-1].rstrip().endswith("}"):
-        return False
-    try:
-        return isinstance(json.loads("".join(pieces)), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _error(error: openai.APIError) -> Outcome:
-    body: Json = error.body if isinstance(error.body, dict) else {}  # pyright: ignore
-    message = str(body.get("message") or error.message)
-    names = {str(error.code), str(error.type)}
-    status = 400 if "invalid_request_error" in names else 500
-    wait = None
-    if isinstance(error, openai.APIStatusError):
-        status = error.status_code
-        wait = retry_after(error.response.headers, time.time())
-    overflow = bool(names & _OVERFLOW) or "maximum context length" in message
-    return rejected(status, message, wait, overflow=overflow, out_of_credit=bool(names & _OUT_OF_CREDIT))

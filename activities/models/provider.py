@@ -1,18 +1,21 @@
-"""What a model provider must do. Deadlines, retries, prices and receipts are not its business."""
+"""What a model provider must do. Deadlines, retries, prices, receipts and judging a reply are not its business."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Literal, Protocol
+from typing import Protocol
 
 from pydantic_core import to_json
 
-from ...core.classify import by_status
 from ...core.manifest import Manifest
 from ...core.messages import Message
-from ...core.outcome import Json, Outcome
+from ...core.models import Medium, ModelSpec
+from ...core.native import as_seen_by
+from ...core.offer import offer_of
+from ...core.outcome import Json
 from ...core.terminal import encodable
 from ...core.usage import Usage
+from .refusals import Refusal
 
 MOST_REPLY_BYTES = 8_000_000
 _MOST_STREAMED_BYTES = 4 * MOST_REPLY_BYTES
@@ -26,43 +29,78 @@ class TooLongError(Exception):
 
 
 class Encoded:
-    """Each message of a context as JSON, made once and not for every request."""
+    """The messages and tools of one execution's requests, made once and not for every request."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._parts: list[bytes] = []
-        self._encode: object = None
+        self.size = 0
+        """The bytes of the messages."""
+        self._form: object = None
+        self._manifest: Manifest | None = None
+        self._tools: list[Json] = []
 
-    def parts(self, messages: Sequence[Message], encode: Callable[[Message], bytes]) -> list[bytes]:
+    def parts(
+        self, messages: Sequence[Message], form: object, encode: Callable[[Message, Message | None], bytes]
+    ) -> list[bytes]:
+        """Each message as JSON. `encode` also gets the message before, and is the same for as long as `form` is."""
         same = 0
-        for old, new in zip(self._messages if encode == self._encode else (), messages, strict=False):
+        for old, new in zip(self._messages if form == self._form else (), messages, strict=False):
             if old is not new:
                 break
             same += 1
+        new = [encode(messages[at], messages[at - 1] if at else None) for at in range(same, len(messages))]
+        self.size += sum(map(len, new)) - sum(map(len, self._parts[same:]))
+        self._parts[same:] = new
         self._messages = list(messages)
-        self._encode = encode
-        self._parts[same:] = map(encode, messages[same:])
+        self._form = form
         return self._parts
 
-    @property
-    def size(self) -> int:
-        return sum(map(len, self._parts))
+    def has_tools_of(self, manifest: Manifest) -> bool:
+        return manifest is self._manifest
+
+    def tools(self, manifest: Manifest) -> list[Json]:
+        """The `name`, `description` and `parameters` of each tool that the model is offered."""
+        if not self.has_tools_of(manifest):
+            self._tools = [
+                {"name": tool.name, "description": tool.description, "parameters": offer_of(tool.schema).schema}
+                for tool in manifest.offered
+            ]
+            self._manifest = manifest
+        return self._tools
 
 
-def with_messages(body: Json, parts: Sequence[bytes]) -> bytes:
-    return b"".join((to_json(body)[:-1], b',"messages":[', b",".join(parts), b"]}"))
+def with_messages(body: Json, parts: Sequence[bytes], key: bytes = b"messages") -> bytes:
+    """A request's JSON, without the keys of `body` that are None or empty."""
+    given = {name: value for name, value in body.items() if value or value is False}
+    return b"".join((to_json(given)[:-1], b',"', key, b'":[', b",".join(filter(None, parts)), b"]}"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Prompt:
     """One request to a model."""
 
-    model: str
-    manifest: Manifest
+    model: ModelSpec
+    server: str
+    """See `core.native`."""
+    takes: Collection[Medium]
+    system: str
+    tools: Sequence[Json]
     messages: Sequence[Message]
     encoded: Encoded
+    concessions: set[str]
+    """The ways in which this server has asked for requests to differ. Its provider names them."""
     long: bool = False
     """An earlier reply was cut off."""
+
+    def parts(self, encode: Callable[[Message], bytes]) -> list[bytes]:
+        """Each message as this server may see it, encoded."""
+
+        def encode_as_seen(message: Message, before: Message | None) -> bytes:
+            return encode(as_seen_by(self.server, self.takes, message, before))
+
+        form = (self.server, self.takes, frozenset(self.concessions))
+        return self.encoded.parts(self.messages, form, encode_as_seen)
 
 
 @dataclass
@@ -70,16 +108,20 @@ class Draft:
     """A reply as it comes in, in Anthropic's shape. A call's `input` is still the text that the model wrote."""
 
     content: list[Json] = field(default_factory=list[Json])
-    stop: Literal["done", "paused", "cut_off", "refused", "overflow", "discard"] | None = None
-    """None until the stream has said that the reply is whole."""
+    ending: str | None = None
+    """The server's own word for why the reply ended. None until the stream has said that it is whole."""
     detail: str = ""
     usage: Usage | None = None
+    accepted: bool = False
+    """The server has taken the request, and begun its stream."""
+    refuses_odd_ids: bool = False
+    """The server would refuse even its own call's ID, were that malformed or repeated."""
     size: int = 0
     """Of its content as JSON."""
 
     def grow(self, content: object, *, blocks: int) -> None:
         """Count more content, with which the reply has this many blocks. Raises `TooLongError` past the limits."""
-        self.size += len(to_json(encodable(content) if isinstance(content, str) else content))
+        self.size += len(to_json(encodable(content))) - 2 if isinstance(content, str) else len(str(content))
         if self.size > _MOST_STREAMED_BYTES or blocks > _MOST_BLOCKS:
             raise TooLongError
 
@@ -89,40 +131,28 @@ def token_count(reported: object) -> int:
     return min(int(reported), _MOST_TOKENS) if isinstance(reported, int | float) and 0 < reported < inf else 0
 
 
+def not_an_api(headers: Mapping[str, str]) -> Refusal | None:
+    """The refusal that a web page amounts to, where a model's stream was expected."""
+    is_page = headers.get("content-type", "").startswith("text/html")
+    return Refusal(404, "it sent a web page in place of a reply") if is_page else None
+
+
 class Listener(Protocol):
     """Hears of a reply as it comes in."""
 
-    def progress(self) -> None:
-        """The model is at work."""
+    def progress(self, *, then_silent: bool = False) -> None:
+        """The model is at work. With `then_silent`, its server may send nothing at all while it works on."""
 
     def text(self, more: str) -> None: ...
 
 
 class Provider(Protocol):
-    """One wire format of model APIs."""
+    """One wire format of model APIs, on one server."""
 
-    async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Outcome | None:
-        """Fill the draft as the reply comes in. Returns an outcome for an error that the API reports."""
+    async def stream(self, prompt: Prompt, draft: Draft, listener: Listener) -> Refusal | None:
+        """Fill the draft as the reply comes in. Returns the error that the API reports, if it does."""
+
+    def concession(self, complaint: str, prompt: Prompt) -> str | None:
+        """A way in which the request could differ, that would meet a server's complaint about its form."""
 
     async def close(self) -> None: ...
-
-
-_REMEDIES = {
-    401: "check the API key",
-    402: "add credit or raise the spend limit, then resume the run",
-    403: "check what the API key may use",
-    404: "check the model's name and the base URL",
-}
-
-
-def rejected(status: int, message: str, retry_after_ms: int | None, *, overflow: bool, out_of_credit: bool) -> Outcome:
-    """The outcome of a request that the API answered with an error."""
-    text = f"The model's API answered {status}: {encodable(message[:600])}"
-    if overflow or status == 413:
-        return Outcome(f"{text}; shorten the task, or lower context_tokens", "permanent", status=status, overflow=True)
-    if out_of_credit or (status < 500 and status not in (408, 409, 429)):
-        remedy = _REMEDIES.get(402 if out_of_credit else status, "check the agent's model options and tools")
-        return Outcome(f"{text}; {remedy}", "permanent", status=status)
-    if status == 429:
-        return by_status(status, text, retry_after_ms)
-    return Outcome(text, "unavailable", status=status, retry_after_ms=retry_after_ms)

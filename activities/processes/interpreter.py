@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ...core.outcome import Outcome
-from ..endings import raised, returned
+from ..endings import raised
+from ..results import gathered, returned
 from .functions import Packed
 from .messages import Began, Channel, Finished, Invocation, Job
 
@@ -67,7 +68,9 @@ class _Interpreter:
         try:
             os.environ.update(call.env)
             value = loaded.function(**loaded.signature.bind(call.arguments, lambda: context))
-            outcome = returned(self._await(value) if inspect.isawaitable(value) else value, job.output_rules)
+            if inspect.isawaitable(value) or inspect.isasyncgen(value):
+                value = self._await(gathered(value))
+            outcome = returned(list(value) if inspect.isgenerator(value) else value, job.output_rules)
         except _Terminated:
             raise
         except BaseException as error:

@@ -25,6 +25,9 @@ _MOST_IDLE = 16
 _OVERDUE_S = 0.7
 """How late a supervisor may be with its kill before the worker does that job, and kills the supervisor too."""
 _CLOSE_S = 3
+_LOSES_DESCRIPTORS = sys.platform == "darwin"
+"""macOS may drop a descriptor that its sender closes while it is in transit."""
+_TRANSIT_S = 5
 _ENTRY = (
     f"import sys; from {__package__}.nursery import main; main(int(sys.argv[1]), int(sys.argv[2]), bool(sys.argv[3]))"
 )
@@ -44,6 +47,8 @@ class Supervisor(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.alive = True
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done once the process has its descriptors."""
         self._pid: int | None = None
         self._frames = Frames()
         self._listen: Callable[[object], None] = _ignore
@@ -86,6 +91,7 @@ class Supervisor(asyncio.Protocol):
             match message:
                 case Ready():
                     self._pid = message.pid
+                    self.ready.set_result(None)
                 case Finished():
                     self._finish(message)
                 case Began() if not self._stopped_for:
@@ -169,8 +175,10 @@ class Pool:
                     socket.send_fds(self.warm(), [b"+"], [its.fileno(), *stdio])
                     break
                 await asyncio.sleep(0.005)
-        _, supervisor = await asyncio.get_running_loop().create_unix_connection(Supervisor, sock=ours)
-        self._all = {other for other in self._all if other.alive} | {supervisor}
+            _, supervisor = await asyncio.get_running_loop().create_unix_connection(Supervisor, sock=ours)
+            self._all = {other for other in self._all if other.alive} | {supervisor}
+            if _LOSES_DESCRIPTORS:
+                await asyncio.wait((supervisor.ready,), timeout=_TRANSIT_S)
         return supervisor
 
     async def run(

@@ -1,7 +1,7 @@
 """Tools that are a command."""
 
 from ...core.outcome import Outcome
-from ...core.template import fill_argv
+from ...core.template import context_values, fill_argv
 from .environment import ToolEnvironment
 from .work import Work
 
@@ -14,7 +14,9 @@ class Commands:
 
     async def run(self, work: Work) -> Outcome:
         tool = work.tool
-        argv = fill_argv(tool.section.command or (), work.arguments, tool.spec.parameters)
+        template = tool.section.command or []
+        values = work.arguments | context_values(template, work.run_context)
+        argv = fill_argv(template, values, tool.spec.parameters)
         command = self._environment.command(argv, tool.folder, work.cwd, work.env)
         return await work.supervised(self._environment.pool, command)
 

@@ -7,14 +7,16 @@ from functools import cached_property
 from pathlib import Path
 
 from ...config.builtins import BUILTINS
+from ...config.definition import Definition
 from ...config.functions import ToolContext
 from ...config.home import private_folder
 from ...config.schema import SecretCommand, Secrets
 from ...core.budget import PREPARATION_MS, Budget
-from ...core.errors import ToolError
+from ...core.errors import DeniedError
 from ...core.mask import spellings
-from ...core.outcome import OUTPUT_CHARS, Json, Outcome
-from ...core.secrets import guessed_secrets, is_own_credential, is_withheld
+from ...core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Json, Outcome
+from ...core.secrets import guessed_secrets, inherited, is_own_credential
+from ...core.template import context_values, fill_argv
 from ..capture import OutputRules
 from ..processes.functions import Packed
 from ..processes.messages import Command, Invocation, Job
@@ -32,23 +34,16 @@ _NOBODY_TO_ASK = {
 }  # fmt: skip
 
 
-class DeniedError(ToolError):
-    """A secret that the call needs cannot be had."""
-
-    failure = "denied"
-
-
 class ToolEnvironment:
-    """The surroundings in which one worker's tools run. `declared` names the secrets of all its tools."""
+    """The surroundings in which the tools of an agent and its sub-agents run, on one worker."""
 
-    def __init__(self, home: Path, declared: Collection[str], *, deps: object, slots: Slots) -> None:
+    def __init__(self, home: Path, definition: Definition, *, deps: object, slots: Slots) -> None:
         self._home = home
         self.deps = deps
         self.slots = slots
-        inherited = {
-            name: value for name, value in os.environ.items() if name not in declared and not is_withheld(name, value)
-        }
-        self._env = {**inherited, **_NOBODY_TO_ASK}
+        self._keys = definition.key_names
+        declared = definition.secret_names | self._keys
+        self._env = {**inherited(os.environ, declared), **_NOBODY_TO_ASK}
         self._in_variables = {spelling for secret in _secrets_in_variables(declared) for spelling in spellings(secret)}
         self._fetched: dict[str, set[bytes]] = {}
         functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in BUILTINS if name != "bash"}
@@ -65,8 +60,8 @@ class ToolEnvironment:
         """Every secret that this worker has seen is masked, whichever tool prints it."""
         return tuple(self._in_variables.union(*self._fetched.values()))
 
-    def output_rules(self, chars: int = OUTPUT_CHARS) -> OutputRules:
-        return OutputRules(self.known_secrets, chars, self.output_folder)
+    def output_rules(self, chars: int = OUTPUT_CHARS, media_bytes: int = IMAGE_BYTES) -> OutputRules:
+        return OutputRules(self.known_secrets, chars, self.output_folder, media_bytes)
 
     def command(self, argv: list[str], folder: Path, cwd: str, env: Mapping[str, str]) -> Command:
         """A command with the variables that every command inherits, and `env` on top."""
@@ -77,11 +72,12 @@ class ToolEnvironment:
         invocation = Invocation(name, arguments, ToolContext(workspace=Path("/")), cwd="/")
         return await self.pool.run(Job(invocation, _CHECK_BUDGET, OutputRules(self.known_secrets)))
 
-    async def secrets(self, declared: Secrets, folder: Path) -> dict[str, str]:
+    async def secrets(self, declared: Secrets, folder: Path, run_context: object = None) -> dict[str, str]:
         """The values of a tool's secrets. Raises `DeniedError` unless it gets them all."""
         if not declared:
             return {}
-        values = await asyncio.gather(*(self._secret(name, source, folder) for name, source in declared.items()))
+        sources = {name: _for_this_run(source, run_context) for name, source in declared.items()}
+        values = await asyncio.gather(*(self._secret(name, source, folder) for name, source in sources.items()))
         for value in values:
             self._fetched[value] = self._fetched.pop(value, None) or spellings(value)
         self._fetched = dict(list(self._fetched.items())[-_MOST_REMEMBERED:])
@@ -101,10 +97,17 @@ class ToolEnvironment:
 
     async def _fetch(self, source: SecretCommand, folder: Path) -> Outcome:
         # It may need a vault's token, so only timeward's own credentials are withheld.
-        env = {name: value for name, value in os.environ.items() if not is_own_credential(name)}
+        env = {name: value for name, value in os.environ.items() if not (is_own_credential(name) or name in self._keys)}
         command = Command(_located(source.command, folder), env, str(folder), secret=True)
         time_ms = min(source.timeout, PREPARATION_MS // 2)
         return await self.pool.run(Job(command, Budget(time_ms, 0, time_ms)))
+
+
+def _for_this_run(source: str | SecretCommand, run_context: object) -> str | SecretCommand:
+    if isinstance(source, str):
+        return source
+    argv = fill_argv(source.command, context_values(source.command, run_context), {})
+    return source.model_copy(update={"command": argv})
 
 
 def _secrets_in_variables(declared: Collection[str]) -> set[str]:

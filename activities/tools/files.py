@@ -14,8 +14,12 @@ from typing import TextIO
 from ...config.functions import ToolContext
 from ...core.errors import InvalidInputError, ToolError
 from ...core.mask import MASK, Mask, with_mask_note
+from ...core.outcome import Outcome
 from ...core.scrub import SCRUBBED
+from ...core.terminal import encodable
 from ..capture import SAVED_FILES, OutputRules
+from ..media import MOST_FILE_BYTES, PAGES_A_RESULT, SIGN_BYTES, MediaError, kind_of, show_file
+from .edits import lines_of, nearest
 
 _EDITABLE_BYTES = 50_000_000
 _LOOK_BEHIND_CHARS = 16_000
@@ -24,6 +28,9 @@ _MOST_MATCHES = 200
 _MATCH_CHARS = 300
 _SKIPPED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__"}
 _BOM = "\ufeff"
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_NEAREST_CHARS = 1200
+_READ_AND_COPY = "Read the file, and copy the text exactly."
 _MASK_REMEDY = "The model is never shown a secret. Use edit_file on the text beside it, and leave the secret alone."
 
 
@@ -36,7 +43,7 @@ class FileRules:
     """The run has been shown a masked secret."""
 
 
-def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext) -> str:
+def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext) -> str | Outcome:
     rules: FileRules = call.context
     file = _inside(call.workspace, path, saved_folder=rules.output.folder)
     if not file.exists():
@@ -44,9 +51,11 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
     if file.is_dir():
         names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in file.iterdir()]
         return "\n".join(sorted(names)) or "(an empty folder)"
-    if _is_binary(_regular(file, path)) and file.is_relative_to(call.workspace.resolve()):
-        raise ToolError(f"{path} is not a text file.")
     first = max(1, int(offset))
+    if _is_media(_regular(file, path)):
+        return _show(file, path, first_page=first, most_pages=int(limit), room=rules.output.media_bytes)
+    if _is_binary(file) and file.is_relative_to(call.workspace.resolve()):
+        raise ToolError(f"{path} is not a text file.")
     room = rules.output.chars - 300
     shown: list[str] = []
     with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
@@ -81,7 +90,12 @@ def write_file(path: str, content: str, call: ToolContext) -> str:
     old = ""
     if file.exists():
         with _regular(file, path).open("rb") as existing:
-            old = existing.read(_EDITABLE_BYTES if "[" in content else _SAMPLE_BYTES).decode(errors="surrogateescape")
+            whole = "[" in content or "\ufffd" in content
+            old = existing.read(_EDITABLE_BYTES if whole else _SAMPLE_BYTES).decode(errors="surrogateescape")
+        if "\ufffd" in content and _NOT_UTF8.search(old) and "\ufffd" not in old:
+            raise ToolError(
+                f"Nothing was written: {path} is not UTF-8, and \ufffd stands for a character it would lose."
+            )
         content = _with_endings_of(old[:_SAMPLE_BYTES], content)
         if old.startswith(_BOM) and not content.startswith(_BOM):
             content = _BOM + content
@@ -95,6 +109,7 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
     if file.stat().st_size > _EDITABLE_BYTES:
         raise ToolError(f"{path} is over 50 MB, too large to edit.")
     text = file.read_bytes().decode(errors="surrogateescape")
+    _refuse_other_encoding(path, text, old_string + new_string)
     pattern = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_string))))
     edited, count = pattern.subn(
         lambda old: _with_endings_of(old[0] if "\n" in old[0] else text[:_SAMPLE_BYTES], new_string), text
@@ -102,9 +117,14 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
     if not count and MASK in old_string:
         raise ToolError(f"old_string is not in {path}: the file has a secret in place of {MASK}. {_MASK_REMEDY}")
     if not count:
-        raise ToolError(f"old_string is not in {path}. Read the file, and copy the text exactly.")
+        # Masked before it is cut, since half of a secret would not be recognised.
+        mask = Mask(call.context.output.secrets)
+        near = mask.text(nearest(text, old_string))[:_NEAREST_CHARS]
+        hint = f"The nearest text is below; copy it exactly, with its spaces.\n{near}" if near else _READ_AND_COPY
+        raise ToolError(f"old_string is not in {path}. {with_mask_note(hint) if mask.used else hint}")
     if count > 1 and not replace_all:
-        raise ToolError(f"old_string is in {path} {count} times. Give more of the text around it, or set replace_all.")
+        places = f"{count} times, at lines {lines_of(list(islice(pattern.finditer(text), 100)))}"
+        raise ToolError(f"old_string is in {path} {places}. Give more of the text around it, or set replace_all.")
     _refuse_masks(text, edited, call.context)
     _replace(file, edited)
     return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}."
@@ -128,6 +148,30 @@ def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
         found[-1] = f"[Only the first {_MOST_MATCHES} matches are shown; narrow the search.]"
     text = "\n".join(found) or "No matches."
     return with_mask_note(text) if mask.used else text
+
+
+def _show(file: Path, path: str, *, first_page: int, most_pages: int, room: int) -> Outcome:
+    with file.open("rb") as content:
+        data = content.read(MOST_FILE_BYTES + 1)
+    try:
+        pages = min(most_pages, PAGES_A_RESULT)
+        shown = show_file(data, name=encodable(file.name), room=room, first_page=first_page, most_pages=pages)
+    except MediaError as error:
+        raise ToolError(f"{path} {error}.") from None
+    more = f"\n[More follows: read on with offset={shown.next_page}.]" if shown.next_page else ""
+    return Outcome(shown.caption + more, images=(shown.block,))
+
+
+def _refuse_other_encoding(path: str, text: str, edit: str) -> None:
+    """Refuse an edit that would put UTF-8 into a file in another encoding."""
+    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")):
+        raise ToolError(f"Nothing was written: {path} is in UTF-16, and only UTF-8 can be edited. Convert it first.")
+    if not edit.isascii() and (odd := _NOT_UTF8.search(text)):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise ToolError(
+            f"Nothing was written: the encoding of {path} is not UTF-8 (see line {line}), and this edit would mix two "
+            "encodings. Keep old_string and new_string to ASCII, or convert the file first."
+        )
 
 
 def _refuse_masks(old: str, new: str, rules: FileRules) -> None:
@@ -174,6 +218,11 @@ def _regular(file: Path, path: str) -> Path:
     if not file.is_file():
         raise ToolError(f"{path} is not a regular file." if file.exists() else f"There is no file {path}.")
     return file
+
+
+def _is_media(file: Path) -> bool:
+    with file.open("rb") as content:
+        return kind_of(content.read(SIGN_BYTES)) is not None
 
 
 def _is_binary(file: Path) -> bool:

@@ -1,6 +1,7 @@
 """Tools that are an HTTP request."""
 
 import logging
+import os
 import time
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,9 +12,9 @@ import httpx2
 
 from ...config.schema import HttpSection
 from ...core.classify import by_status, retry_after
-from ...core.errors import InvalidInputError
+from ...core.errors import DeniedError, InvalidInputError
 from ...core.outcome import Json, Outcome
-from ...core.template import fill_header, fill_json, fill_url, placeholders
+from ...core.template import context_values, fill_header, fill_json, fill_url, placeholders
 from ..capture import Capture
 from ..endings import raised
 from ..ladder import within_budget
@@ -49,13 +50,16 @@ class Requests:
 
     def _request(self, work: Work, http: HttpSection) -> httpx2.Request:
         values: Json = {**work.arguments, **{name: value.strip() for name, value in work.secrets.items()}}
+        values |= context_values([http.url, http.headers, http.body], work.run_context)
         headers = httpx2.Headers({"Idempotency-Key": work.running.attempt.key, "Accept-Encoding": "identity"})
-        headers.update({name: fill_header(value, values).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
+        headers.update({name: fill_header(value, values, os.environ).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
         body = fill_json(http.body, values)
         placed = placeholders(" ".join((http.url, *http.headers.values())), values)
         rest = {name: value for name, value in work.arguments.items() if name not in placed and body is None}
         try:
-            url = httpx2.URL(fill_url(http.url, values))
+            url = httpx2.URL(fill_url(http.url, values, os.environ))
+            if url.scheme not in ("http", "https") or not url.host:
+                raise DeniedError("It did not run: a variable has made its URL one that is not http:// or https://.")
             if rest and http.method in ("POST", "PUT", "PATCH"):
                 body = rest
             elif rest:

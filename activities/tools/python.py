@@ -18,11 +18,12 @@ from ...core.classify import of_function
 from ...core.errors import TimewardError
 from ...core.outcome import Outcome
 from ..capture import Capture
-from ..endings import raised, returned
+from ..endings import raised
 from ..ladder import within_budget
 from ..processes.functions import Packed, pickled
 from ..processes.messages import Invocation
 from ..processes.pool import Pool
+from ..results import gathered, returned
 from .environment import ToolEnvironment
 from .work import Work
 
@@ -95,11 +96,13 @@ class Functions:
                     value = function(**bound)
                 else:
                     value = await _in_thread(lambda: function(**bound))
-                if inspect.isawaitable(value):
-                    value = await value
-                if isinstance(value, str) and len(value) > _LONG_RESULT_CHARS:
-                    return await asyncio.to_thread(returned, value, work.output_rules)
-                return returned(value, work.output_rules)
+                value = await gathered(value)
+                if value is None or (isinstance(value, str) and len(value) < _LONG_RESULT_CHARS):
+                    return returned(value, work.output_rules)
+                # A generator's own code is still to run, and an image may have to be scaled.
+                return await _in_thread(
+                    lambda: returned(list(value) if inspect.isgenerator(value) else value, work.output_rules)
+                )
             except (Exception, SystemExit) as error:
                 return raised(error, work.output_rules)
             finally:

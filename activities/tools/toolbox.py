@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +11,20 @@ from ...config.definition import Definition, Tool
 from ...core.budget import PREPARATION_MS
 from ...core.classify import is_shortage
 from ...core.errors import InvalidInputError, ToolError, UnavailableError
-from ...core.manifest import ToolSpec, server_of
+from ...core.manifest import server_of
 from ...core.mask import MASK_NOTE
 from ...core.outcome import TAIL_CHARS, Outcome
 from ...core.scrub import scrub
 from ..capture import OutputRules
 from ..endings import failed_in_worker, never_began, raised, with_last_output
 from ..ladder import unless_halted
+from ..proxies import check_proxies
 from ..running import RunningAttempt
 from .builtins import Builtins
 from .checks import SchemaCheck, by_rules
 from .command import Commands
 from .environment import ToolEnvironment
+from .mcp_listing import Listing
 from .python import Functions
 from .work import Runner, Work
 
@@ -40,6 +42,14 @@ class Preparation:
     fence: Callable[[], Awaitable[None]]
     """Returns once Temporal has confirmed that the attempt still counts."""
     run_context: Any
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """By server, what an agent's MCP servers list, or what kept one from that."""
+
+    listings: dict[str, Listing] = field(default_factory=dict[str, Listing])
+    problems: dict[str, str] = field(default_factory=dict[str, str])
 
 
 class Toolbox:
@@ -67,6 +77,8 @@ class Toolbox:
         if kinds & {"command", "builtin"} or any(server.command for server in servers.values()):
             self._environment.pool.warm()
         self._checks = {name: SchemaCheck(tool.spec.schema, self._environment) for name, tool in self._tools.items()}
+        if "http" in kinds or any(server.url for server in servers.values()):
+            check_proxies()
         if "http" in kinds:
             from .http import Requests
 
@@ -79,17 +91,22 @@ class Toolbox:
     async def close(self) -> None:
         await asyncio.gather(*(runner.close() for runner in (*self._runners.values(), *self._servers.values())))
 
-    async def discover(self) -> tuple[dict[str, ToolSpec], dict[str, str]]:
-        """The tools of the MCP servers, and by server what kept one from starting."""
-        specs: dict[str, ToolSpec] = {}
-        problems: dict[str, str] = {}
-        found = await asyncio.gather(*map(self._discover_twice, self._servers), return_exceptions=True)
-        for name, tools in zip(self._servers, found, strict=True):
-            if isinstance(tools, BaseException):
-                problems[name] = scrub(raised(tools, OutputRules(self._environment.known_secrets)).text)
+    async def discover(self) -> Discovery:
+        """Start the MCP servers, and list their tools."""
+        discovery = Discovery()
+        found = await asyncio.gather(*map(self._discover, self._servers), return_exceptions=True)
+        for name, listing in zip(self._servers, found, strict=True):
+            if isinstance(listing, BaseException):
+                discovery.problems[name] = scrub(raised(listing, OutputRules(self._environment.known_secrets)).text)
             else:
-                specs |= {tool.spec.name: tool.spec for tool in tools}
-        return specs, problems
+                discovery.listings[name] = listing
+        return discovery
+
+    async def has_changed_since(self, listed_at: int) -> bool:
+        """Whether an MCP server has changed its tools since a time."""
+        for server in self._servers.values():
+            await server.look_for_changes()
+        return any(server.changed_at > listed_at for server in self._servers.values())
 
     async def find(self, running: RunningAttempt) -> Tool | None:
         """The tool that an attempt names, as this worker defines it. Raises `ToolError` if its server is down."""
@@ -114,16 +131,14 @@ class Toolbox:
             outcome = await self._classified_and_scrubbed(outcome, tool, running)
         return replace(outcome, masked=True) if MASK_NOTE in outcome.text else outcome
 
-    async def _discover_twice(self, server: str) -> list[Tool]:
-        with suppress(UnavailableError):
-            return await self._discover(server)
-        return await self._discover(server)
-
-    async def _discover(self, server: str) -> list[Tool]:
-        tools = await self._servers[server].discover()
-        self._checks |= {name: SchemaCheck(self._servers[server].schema(name), self._environment) for name in tools}
-        self._tools |= tools
-        return list(tools.values())
+    async def _discover(self, server: str) -> Listing:
+        listing = await self._servers[server].discover()
+        for name, tool in listing.tools.items():
+            assert tool.offer
+            if tool != self._tools.get(name):
+                self._checks[name] = SchemaCheck(tool.offer.full, self._environment)
+                self._tools[name] = tool
+        return listing
 
     async def _in_spite_of_shortage(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
         """An attempt that cannot begin for want of descriptors or processes waits for other calls to free them."""
@@ -142,7 +157,7 @@ class Toolbox:
 
     async def _in_turn(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
         attempt = running.attempt
-        if problem := await self._checks[tool.spec.name].problems(attempt.call.input):
+        if problem := await self._checks[tool.spec.name].problems(tool.own_arguments(attempt.call.input)):
             raise InvalidInputError(problem)
         if attempt.check_only:
             return Outcome()
@@ -167,14 +182,14 @@ class Toolbox:
             await held.enter_async_context(self._environment.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
 
     async def _run(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
-        secrets = await self._environment.secrets(tool.section.secrets, tool.folder)
+        secrets = await self._environment.secrets(tool.section.secrets, tool.folder, preparation.run_context)
         work = Work(
             tool=tool,
             running=running,
             workspace=self._definition.workspace,
             secrets=secrets,
-            output_rules=self._environment.output_rules(running.attempt.output_chars),
-            run_context=preparation.run_context if tool.spec.takes_context else None,
+            output_rules=self._environment.output_rules(running.attempt.output_chars, running.attempt.image_bytes),
+            run_context=preparation.run_context,
         )
         if running.attempt.fenced:
             await preparation.fence()

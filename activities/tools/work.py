@@ -1,5 +1,6 @@
 """What a kind of tool must do. Validation, queueing, secrets, fencing and scrubbing are done for it."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -7,6 +8,7 @@ from typing import Any, Protocol
 from ...config.definition import Tool
 from ...config.functions import ToolContext
 from ...core.outcome import Json, Outcome
+from ...core.template import context_values, expand, without_nul
 from ..capture import OutputRules
 from ..endings import interrupted, never_began
 from ..processes.messages import Command, Invocation, Job
@@ -32,19 +34,23 @@ class Work:
 
     @property
     def cwd(self) -> str:
-        return str(self.workspace / Path(self.tool.section.cwd or ".").expanduser())
+        cwd = self.tool.section.cwd or "."
+        return str(self.workspace / Path(expand(cwd, os.environ, self.secrets)).expanduser())
 
     @property
     def env(self) -> dict[str, str]:
         """What the tool gets on top of the environment that it inherits."""
         call = {"TIMEWARD_IDEMPOTENCY_KEY": self.running.attempt.key, "TIMEWARD_RUN_ID": self.running.run_id}
-        return {**self.tool.section.env, **self.secrets, **call}
+        own = self.tool.section.env
+        values = self.secrets | context_values(own, self.run_context)
+        filled = {name: expand(text, os.environ, values, escape=without_nul) for name, text in own.items()}
+        return {**filled, **self.secrets, **call}
 
     @property
     def context(self) -> ToolContext:
         attempt = self.running.attempt
         return ToolContext(
-            context=self.run_context,
+            context=self.run_context if self.tool.spec.takes_context else None,
             idempotency_key=attempt.key,
             run_id=self.running.run_id,
             call_id=attempt.call.id,

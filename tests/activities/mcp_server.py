@@ -54,8 +54,18 @@ def picture() -> Image:
     return Image(data=base64.b64decode(PIXEL), format="png")
 
 
+@server.tool()
+async def grow(name: str, how: str, context: Context) -> str:
+    server.add_tool(lambda: "grown", name=name)
+    if how == "notify":
+        await context.notify_tools_changed()
+    return "added"
+
+
 for name in ("odd.name", "odd_name", "long" * 30):
     server.tool(name=name)(lambda name=name: name)
 
 if __name__ == "__main__":
-    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+    server.run(sys.argv[2] if sys.argv[2:] else "streamable-http", host="127.0.0.1", port=int(sys.argv[1])) if sys.argv[
+        1:
+    ] else server.run()

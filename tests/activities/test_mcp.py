@@ -8,14 +8,12 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from mcp import types
 from PIL import Image
 
 from support import Started, results, story, texts, until
 from timeward.activities.capture import OutputRules
-from timeward.activities.tools.mcp_shapes import object_schema, outcome_of
+from timeward.activities.tools.mcp_results import outcome_of
 from timeward.testkit import call
-from timeward.testkit.rules import anthropic_problems
 from timeward.worker.server import free_ports
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -77,17 +75,7 @@ async def test_a_read_only_hint_counts_only_if_the_file_says_so(project, kit, tr
 async def test_images_and_odd_names_reach_the_model(project, kit, model):
     result = await use(project, call("s__picture"), call("s__odd_name"), model=model)
     assert (results(result)[0]["content"][1]["source"]["media_type"], texts(result)[1]) == ("image/png", "odd_name")
-    assert ("iVBORw0KGgo" in str(kit.model.requests[1]), len(kit.model.requests[0]["tools"])) == (True, 9)
-
-
-def test_a_combiner_at_the_top_of_a_schema_is_flattened():
-    schema = object_schema({"anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": True}}]})
-    request = {
-        "max_tokens": 1,
-        "messages": [{"role": "user", "content": "."}],
-        "tools": [{"name": "t", "input_schema": schema}],
-    }
-    assert (list(anthropic_problems(request)), set(schema["properties"])) == ([], {"a", "b"})
+    assert ("iVBORw0KGgo" in str(kit.model.requests[1]), len(kit.model.requests[0]["tools"])) == (True, 10)
 
 
 async def test_a_server_over_http(project):
@@ -137,14 +125,15 @@ async def test_a_stand_in_takes_the_place_of_a_servers_tool(project):
     [
         ("JPEG", 10, None, ["image/jpeg"]),
         ("WEBP", 10, None, ["image/webp"]),
-        ("JPEG", 9000, None, []),
+        ("JPEG", 9000, None, ["image/jpeg"]),
+        ("BMP", 10, None, ["image/png"]),
         ("PNG", 10, -20, []),
     ],
 )
 def test_an_image_gets_its_true_type_and_one_that_the_api_would_refuse_is_left_out(kind, height, cut, passed):
     Image.new("RGB", (10, height)).save(file := io.BytesIO(), kind)
-    part = types.ImageContent(data=base64.b64encode(file.getvalue()[:cut]).decode(), mime_type="image/png")
-    outcome = outcome_of(types.CallToolResult(content=[part]), OutputRules(), 10**6)
+    part = {"type": "image", "data": base64.b64encode(file.getvalue()[:cut]).decode(), "mimeType": "image/png"}
+    outcome = outcome_of({"content": [part]}, OutputRules())
     assert [image["source"]["media_type"] for image in outcome.images] == passed
 
 

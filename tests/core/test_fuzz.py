@@ -7,12 +7,15 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from timeward.activities.models.refusals import refusal_of, refused
+from timeward.activities.tools.edits import nearest
 from timeward.core.classify import retry_after
 from timeward.core.duration import parse_duration
 from timeward.core.errors import InvalidInputError
 from timeward.core.mask import Mask
+from timeward.core.reading import read_as
 from timeward.core.scrub import scrub, without_frames
-from timeward.core.secrets import guessed_secrets
+from timeward.core.secrets import guessed_secrets, looks_secret
 from timeward.core.template import fill, fill_header, fill_url
 from timeward.core.terminal import inert, render
 from timeward.core.typed import parse_answer, parse_arguments
@@ -38,9 +41,13 @@ def in_a_stream(text):
 PARSERS = {
     "answer": parse_answer,
     "arguments": parse_arguments,
+    "complaint": lambda text: refused(refusal_of({"error": {"message": text, "code": text}}, 400)),
     "duration": parse_duration,
+    "looks_secret": lambda text: looks_secret("A", text, "B"),
+    "nearest": lambda text: nearest(text, text[:2000] + "?"),
+    "reading": lambda text: read_as({"type": "object", "additionalProperties": {"type": "array"}}, {"a": text}),
     "frames": without_frames,
-    "header": lambda text: fill_header("{a}", {"a": text}),
+    "header": lambda text: fill_header("{a}", {"a": text}, {}),
     "inert": inert,
     "mask": Mask([b"secret-value"]).text,
     "placeholders": lambda text: fill(text, {"a": "b"}),
@@ -49,7 +56,7 @@ PARSERS = {
     "scrub": scrub,
     "secrets": lambda text: guessed_secrets("OTEL_TOKEN", text),
     "stream": in_a_stream,
-    "url": lambda text: fill_url("http://host/{a}?b={a}", {"a": text}),
+    "url": lambda text: fill_url("http://host/{a}?b={a}", {"a": text}, {}),
 }
 FOUND = [
     "```" + "\n" * 8000,

@@ -1,3 +1,5 @@
+import json
+
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -73,3 +75,24 @@ def test_a_collector_that_hangs_holds_nothing_up(project, service):
     project.prepare({}, ["Done."])
     project.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url, "OTEL_EXPORTER_OTLP_TIMEOUT": "3000"}
     assert (project.cli("run", "agent.yaml", "Go.").out, bool(service.requests)) == ("Done.\n", True)
+
+
+def test_json_is_sent_where_json_is_asked_for(project, service):
+    project.prepare({}, ["Done."])
+    project.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url, "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}
+    project.cli("run", "agent.yaml", "Go.")
+    assert {request.headers["content-type"] for request in service.requests} == {"application/json"}
+    sent = {request.path: json.loads(request.body) for request in service.requests}
+    span = sent["/v1/traces"]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
+    assert len(bytes.fromhex(span["traceId"])) == 16
+    assert span["kind"] == 3
+    assert sent["/v1/metrics"]["resourceMetrics"]
+
+
+def test_the_console_exporter_prints_spans_and_sends_none(project, service):
+    project.prepare({}, ["Done."])
+    project.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url, "OTEL_TRACES_EXPORTER": "console"}
+    ran = project.cli("run", "agent.yaml", "Go.")
+    assert '"name": "chat scripted"' in ran.err
+    assert ran.out == "Done.\n"
+    assert {request.path for request in service.requests} == {"/v1/metrics"}

@@ -1,17 +1,19 @@
+import re
+
 import pytest
 
-from support import results, texts
+from support import ROOT, results, texts
 from timeward import Agent, TimewardError
 from timeward.config.load import load_file
 from timeward.core.budget import Budget
 from timeward.core.outcome import Outcome
 from timeward.core.policy import Situation, decide
 from timeward.testkit import ApiError, Turn, call, thinking
-from timeward.testkit.streams import OpenAIStream
+from timeward.testkit.streams import ChatStream
 
 TOUCH = {"touch": {"command": ["touch", "{file}"], "parameters": {"file": None}}}
 IMPATIENT = {"classes": {"model": {"stall_timeout_ms": 500}}}
-wires = pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:scripted"])
+wires = pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:scripted", "openai-responses:scripted"])
 
 
 def attempts(result):
@@ -33,9 +35,17 @@ async def test_an_unfinished_reply_is_retried_and_nothing_of_it_is_run_or_kept(p
     assert (len(result.messages), result.steps, (project.folder / "x").exists()) == (2, 1, False)
 
 
-async def test_long_thinking_on_a_live_connection_is_not_a_stall(project):
-    result = await project.run({}, [Turn(thinking(), pause=0.8)], sections=IMPATIENT)
-    assert attempts(result) == [("claude-sonnet-5-6", None, "done")]
+@wires
+async def test_long_thinking_on_a_live_connection_is_not_a_stall(project, model):
+    result = await project.run({}, [Turn(thinking(), pause=0.8), "Done."], model=model, sections=IMPATIENT)
+    assert attempts(result) == [(model, None, "done")] * 2
+
+
+@wires
+async def test_a_reply_that_goes_on_past_its_deadline_times_out(project, model):
+    script = [Turn("word " * 40, pause=0.1), "Done."]
+    result = await project.run({}, script, model=model, sections={"classes": {"model": {"timeout": "1s"}}})
+    assert attempts(result) == [(model, "timeout", "retry"), (model, None, "done")]
 
 
 @pytest.mark.parametrize("failing", [Turn("One token", fault="stall"), ApiError(529, type="overloaded_error")])
@@ -79,14 +89,17 @@ async def test_an_error_that_no_retry_cures_ends_the_run_with_the_remedy(project
     assert (result.stop_reason, len(kit.model.requests), remedy in result.error) == ("model_error", 1, True)
 
 
-def test_the_default_policy_outlasts_a_ten_minute_outage(project):
-    policy, waited, retried = load_file(project.write()).manifest.model_policy, 0, ()
-    while waited < 600_000:
-        decision = decide(
-            Outcome(failure="unavailable"), policy, Situation(Budget(1, 1, 1), 3_600_000 - waited, retried, jitter=0)
-        )
-        assert decision.action == "retry"
-        waited, retried = waited + decision.wait_ms, (*retried, "unavailable")
+def test_the_default_policy_rides_out_an_outage_for_as_long_as_the_docs_say(project):
+    policy = load_file(project.write()).manifest.model_policy
+    waits = []
+    while True:
+        situation = Situation(Budget(1, 1, 1), 3_600_000 - sum(waits), ("unavailable",) * len(waits))
+        decision = decide(Outcome(failure="unavailable"), policy, situation)
+        if decision.action != "retry":
+            break
+        waits.append(decision.wait_ms)
+    stated = re.search(r"outage of about (\d+) minutes", (ROOT / "docs" / "models.md").read_text())
+    assert sum(waits) / 60_000 == pytest.approx(int(stated[1]), rel=0.1)
 
 
 @pytest.mark.parametrize("stop", ["max_tokens", "schema_enforcement_failed", "model_context_window_exceeded"])
@@ -169,17 +182,9 @@ def test_a_cost_limit_needs_a_price():
         Agent(model="openai:my-own", max_cost_usd=1)
 
 
-async def test_keep_alives_before_an_openai_reply_are_no_stall(project):
-    script = [Turn([thinking("hmm")], pause=1.5)]
-    result = await project.run({}, script, model="openai:scripted", sections=IMPATIENT)
-    assert attempts(result) == [("openai:scripted", None, "done")]
-
-
 async def test_a_token_limit_holds_where_the_server_does_not_count(project, monkeypatch):
-    events = OpenAIStream.events
-    monkeypatch.setattr(
-        OpenAIStream, "events", lambda *given: (e for e in events(*given) if b"usage" not in (e or b""))
-    )
+    events = ChatStream.events
+    monkeypatch.setattr(ChatStream, "events", lambda *given: (e for e in events(*given) if b"usage" not in (e or b"")))
     result = await project.run(TOUCH, lambda _: call("touch", file="x"), model="openai:scripted", max_total_tokens=50)
     assert result.stop_reason == "spend_limit"
 
