@@ -47,6 +47,13 @@ services:
       POSTGRES_PWD: *database-password
       BIND_ON_IP: 0.0.0.0
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/settings.yaml
+    # The server puts the password between quotes in its YAML, so a quote or a backslash in it must be escaped.
+    command:
+      - sh
+      - -euc
+      - |
+        POSTGRES_PWD=$$(printf %s "$$POSTGRES_PWD" | sed 's/["\\]/\\&/g')
+        exec /etc/temporal/entrypoint.sh
     configs: [{source: settings, target: /etc/temporal/settings.yaml}]
     ports: ["127.0.0.1:7233:7233"]
     healthcheck:
@@ -97,12 +104,23 @@ services:
     init: true
     restart: unless-stopped
     # Longer than any hard deadline of the agent, its model's included, so that running calls finish.
-    stop_grace_period: 11m
+    stop_grace_period: 16m
     depends_on:
       namespace: {condition: service_completed_successfully}
+    # For the keys of other providers, and the secrets and variables of tools.
+    env_file: [{path: worker.env, required: false}]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       ANTHROPIC_API_KEY:
+      ANTHROPIC_AUTH_TOKEN:
+      ANTHROPIC_BASE_URL:
+      OPENAI_API_KEY:
+      OPENAI_BASE_URL:
+      AWS_REGION:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_BEARER_TOKEN_BEDROCK:
       TIMEWARD_ENCRYPTION_KEY:
       OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://traces:4318/v1/traces
     volumes:

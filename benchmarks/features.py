@@ -56,6 +56,29 @@ def tool_kinds(rig):
     )
 
 
+def model_apis(rig):
+    models = {
+        "Anthropic": "claude-sonnet-5-6",
+        "OpenAI chat": "openai-chat:gpt-5",
+        "Responses": "openai-responses:gpt-5",
+    }
+    with ExitStack() as stack:
+        lanes = {
+            api: stack.enter_context(rig.contender(TIMEWARD, keys=NO_COMPACTION | {"model": model}))
+            for api, model in models.items()
+        }
+        for contender in lanes.values():
+            contender.lap(3)
+        rounds = [{api: contender.lap(200) for api, contender in lanes.items()} for _ in range(5)]
+    rows = []
+    for api in models:
+        assert all(laps[api].finished for laps in rounds)
+        ms = statistics.median(laps[api].ms_a_step for laps in rounds)
+        ratio = statistics.median(laps[api].seconds / laps["Anthropic"].seconds for laps in rounds)
+        rows.append((api, f"{ms:.1f}", f"{ratio:.2f}x"))
+    return table(("API", "ms a step", "against Anthropic's"), *rows)
+
+
 def profile(rig):
     """Whose processor time a step takes."""
 

@@ -1,4 +1,4 @@
-"""A model that answers at once with one call a step, in Anthropic's Messages API and OpenAI's Responses API.
+"""A model that answers at once with one call a step, in Anthropic's API and both of OpenAI's.
 
 It searches a request instead of parsing it, so that a long conversation costs it next to nothing. The test kit's
 model checks every message, and would be most of what a long run measures.
@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
-from timeward.testkit.streams import AnthropicStream
+from timeward.testkit.streams import AnthropicStream, ChatStream, ResponsesStream
 
 _CALL = b"call_bench_"
+_STREAMS = {"completions": ChatStream, "responses": ResponsesStream}
 
 
 @dataclass
@@ -91,12 +92,11 @@ class _Handler(BaseHTTPRequestHandler):
         block = self.server.plans[re.search(rb"run=([\w-]+)", body)[1].decode()].reply_to(body)
         usage = {"input_tokens": len(body) // 4, "output_tokens": 20}
         stop = "tool_use" if block["type"] == "tool_use" else "end_turn"
+        if re.search(rb'"stream": ?true', body[:2000] + body[-2000:]):
+            stream = _STREAMS.get(self.path.rpartition("/")[2], AnthropicStream)()
+            return self._send("text/event-stream", b"".join(filter(None, stream.events([block], stop, usage))))
         if "/responses" in self.path:
             return self._send("application/json", json.dumps(_response(block, usage)).encode())
-        if re.search(rb'"stream": ?true', body[:2000] + body[-2000:]):
-            return self._send(
-                "text/event-stream", b"".join(filter(None, AnthropicStream().events([block], stop, usage)))
-            )
         message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": "instant"}
         message |= {"content": [block], "stop_reason": stop, "usage": usage}
         return self._send("application/json", json.dumps(message).encode())

@@ -14,7 +14,14 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(race.steps_20, race.quick_start, race.steps_200, race.at_once, race.steps_1000, race.large_results),
-        *(race.faults, features.tool_kinds, features.profile, features.latencies, features.commands),
+        *(
+            race.faults,
+            features.tool_kinds,
+            features.model_apis,
+            features.profile,
+            features.latencies,
+            features.commands,
+        ),
         *(chat.chat, endurance.marathon, endurance.crowd),
     )
 }

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from programs import COMPOSE
 from support import ROOT, Started, until
@@ -101,6 +102,21 @@ def test_the_stack_is_pinned_checked_and_on_loopback():
         assert re.search(r":\d+\.\d+", service["image"]), name
         assert ("healthcheck" in service) == ("restart" in service), name
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ())), name
+
+
+def test_the_stack_passes_other_keys_on_and_takes_any_database_password(tmp_path, monkeypatch):
+    password = 'a"b\\c$d'
+    monkeypatch.setenv("POSTGRES_PASSWORD", password)
+    monkeypatch.setenv("OPENAI_API_KEY", "from the shell")
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    (tmp_path / "worker.env").write_text("DEEPSEEK_API_KEY=from-the-file\n")
+    stack = json.loads(output(COMPOSE, "config", "--format", "json", cwd=tmp_path))["services"]
+    assert stack["worker"]["environment"]["OPENAI_API_KEY"] == "from the shell"
+    assert stack["worker"]["environment"]["DEEPSEEK_API_KEY"] == "from-the-file"
+    *shell, script = stack["temporal"]["command"]
+    script = script.replace("$$", "$").replace("/etc/temporal/entrypoint.sh", "printenv POSTGRES_PWD")
+    escaped = output(*shell, script, env={**os.environ, "POSTGRES_PWD": password}).removesuffix("\n")
+    assert yaml.safe_load(f'password: "{escaped}"') == {"password": password}
 
 
 def test_imports_point_one_way():

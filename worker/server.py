@@ -140,7 +140,10 @@ def free_ports(*wanted: int) -> list[int]:
 
 
 def _age(process: psutil.Process) -> float:
-    """When it began, counted from boot, since the wall clock can be set."""
+    """A number for when it began, which stays the same when the wall clock is set."""
+    if psutil.MACOS:
+        # There the boot time moves with the clock. A process hashes by its ID and its fixed start time.
+        return hash(process)
     return round(process.create_time() - psutil.boot_time(), 2)
 
 
