@@ -29,8 +29,6 @@ class CachedExecution:
         self.context = context
         self.conversation = conversation
         self.encoded = Encoded()
-        self.concessions: dict[str, set[str]] = {}
-        """By server, how it has asked for requests to differ."""
         self.openings: dict[int, Opening] = {}
         self._entries: dict[int, tuple[Entry, ...]] = {}
         self._outcomes: dict[int, Outcome] = {}

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import warnings
+import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -20,6 +21,7 @@ _WIDEST = 2000
 _IMAGE_BYTES = 1_500_000
 _MOST_PIXELS = 120_000_000
 _SMALLEST = 200
+_MOST_NOTES = 1000
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "GIF", "WEBP")
 _READ = (*_SENT_AS_THEY_ARE, "BMP", "TIFF", "AVIF")
 _IMAGE_SIGNS = re.compile(
@@ -90,6 +92,7 @@ def show_image(image: "Image", room: int) -> Shown:
 def _show_image_file(data: bytes, room: int) -> Shown:
     from PIL import Image
 
+    data = _without_broken_notes(data) if data.startswith(b"\x89PNG") else data
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_READ) as image:
             if image.width * image.height > _MOST_PIXELS:
@@ -106,6 +109,19 @@ def _show_image_file(data: bytes, room: int) -> Shown:
         raise
     except (ValueError, OSError, SyntaxError, EOFError):
         raise MediaError("is a damaged image") from None
+
+
+def _without_broken_notes(png: bytes) -> bytes:
+    """A PNG without the optional chunks whose checksum is wrong. Viewers skip those, and Pillow refuses the file."""
+    kept = [png[:8]]
+    at = 8
+    while at < len(png) and len(kept) < _MOST_NOTES and png[at + 4 : at + 8] != b"IDAT":
+        chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
+        is_optional = chunk[4:5].islower()
+        if not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join([*kept, png[at:]])
 
 
 def _is_usable(image: "Image") -> bool:

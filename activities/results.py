@@ -83,7 +83,7 @@ def _as_json(value: object, gallery: Gallery) -> str | None:
         if is_opaque:
             return None
     plain = _plain(value, gallery, ())
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
 
 
 def _plain(value: Any, gallery: Gallery, above: tuple[int, ...]) -> Any:

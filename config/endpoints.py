@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 from ..core.digest import digest
 from ..core.errors import TimewardError, ToolError
-from ..core.models import BUILT_IN_PROVIDERS, Api, Medium, ModelSpec
+from ..core.models import Api, Medium, ModelSpec
 from ..core.outcome import Json
 from ..core.template import fill_header, fill_url
 from .definition import Definition
+from .models import server_digest
 
 _NO_KEY = "none"
 """A server of one's own often takes no key, but the SDKs insist on one."""
@@ -26,6 +27,13 @@ class Endpoint:
     declared: bool = False
     """The file names it, so nothing that the environment holds for the SDK's own vendor is sent to it."""
 
+    def own_headers(self, variable: str, omit: object, more: Json) -> Json:
+        """The headers for a declared server. Those in the SDK's `variable`, one a line, are set to its `omit`."""
+        lines = os.environ.get(variable, "").splitlines()
+        not_its_own = dict.fromkeys((line.partition(":")[0].strip() for line in lines if ":" in line), omit)
+        key = {"Authorization": f"Bearer {self.options['api_key']}"}
+        return not_its_own | more | key | self.options.get("default_headers", {})
+
     def name_for(self, spec: ModelSpec) -> str:
         """What a conversation calls this server, to know which of its replies are that model's own."""
         return digest(
@@ -38,10 +46,16 @@ def api_of(spec: ModelSpec, definition: Definition) -> Api:
         return declared.api
     if spec.provider == "openai":
         return "openai-chat" if os.environ.get("OPENAI_BASE_URL") else "openai-responses"
-    if spec.provider not in BUILT_IN_PROVIDERS:
-        remedy = "add it again, or resume the run, which then takes up the file's models"
-        raise TimewardError(f'this run\'s provider "{spec.provider}" is no longer in the agent file; {remedy}')
     return cast(Api, spec.provider)
+
+
+def check_still_served(model: str, spec: ModelSpec, definition: Definition) -> None:
+    """Raise `TimewardError` if a deploy has dropped a run's model, and moved or dropped its provider too."""
+    has_moved = spec.server != server_digest(spec.provider, definition.file)
+    is_dropped = model not in definition.manifest.models or spec.provider not in definition.file.providers
+    if has_moved and is_dropped:
+        remedy = "resume the run, which then takes up the file's models"
+        raise TimewardError(f'a deploy has changed or removed "{spec.provider}", the provider of {model}; {remedy}')
 
 
 def takes_of(spec: ModelSpec, definition: Definition) -> tuple[Medium, ...]:
@@ -65,11 +79,6 @@ def endpoint_of(spec: ModelSpec, definition: Definition) -> Endpoint:
     if api.startswith("openai") and (base_url := os.environ.get("OPENAI_BASE_URL")):
         options = {"base_url": base_url, "api_key": os.environ.get("OPENAI_API_KEY") or _NO_KEY}
     return Endpoint(spec.provider, api, options | given, declared=bool(declared))
-
-
-def names_in_headers(lines: str) -> list[str]:
-    """The names in headers that are written one a line, as the SDKs' variables have them."""
-    return [line.partition(":")[0].strip() for line in lines.splitlines() if ":" in line]
 
 
 def _declared_options(name: str, definition: Definition) -> Json:

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..core.errors import TimewardError
 from ..core.manifest import TOOL_NAME, Manifest
 from ..core.outcome import Json
+from ..core.template import placeholders
 from ..core.usage import Allowance
 from .builtins import Builtin
 from .code import Code, SubAgent
@@ -189,6 +190,10 @@ def _check_servers(file: AgentFile) -> None:
 def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Manifest:
     agent = file.agent
     system = agent.system
+    if names := placeholders(system, ()):
+        raise MisconfiguredError(
+            ("agent", "system"), f"{{{names[0]}}} is not filled here; the model never sees the context"
+        )
     if agent.output_schema is not None:
         with under("agent", "output_schema"):
             check_schema(agent.output_schema)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection
 from difflib import get_close_matches
 
+from ..core.digest import digest
 from ..core.errors import suggest
-from ..core.models import BUILT_IN_PROVIDERS, ModelSpec, claude_version, has_no_tools_in_chat, split_model
+from ..core.models import BUILT_IN_PROVIDERS, ModelSpec, claude_version, gpt_version, has_no_tools_in_chat, split_model
 from ..core.outcome import Json
 from ..core.template import check_url
 from .keys import MisconfiguredError, under
@@ -17,6 +18,7 @@ _CLAUDE_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _EFFORTS = ("none", "minimal", "default", *_CLAUDE_EFFORTS)
 _THINKING = ("adaptive", "enabled", "disabled", "between_tools")
 _ALWAYS_THINKS_FROM = {"sonnet": (5, 6), "opus": (5, 5)}
+_NO_EFFORT = "this model takes no effort; remove it"
 _LEAST_BUDGET = 1024
 _MOST_CLAUDE_TOKENS = 128_000
 
@@ -40,6 +42,7 @@ def model_specs(file: AgentFile) -> dict[str, ModelSpec]:
             options=shared | options_of(section),
             context_tokens=section.context_tokens,
             takes=None if section.takes is None else tuple(section.takes),
+            server=server_digest(provider, file),
         )
         with under("agent", "model"):
             _check_prefix(section.name, spec, file)
@@ -53,6 +56,11 @@ def model_specs(file: AgentFile) -> dict[str, ModelSpec]:
         for label, spec in specs.items()
         if spec.provider in file.providers or spec != ModelSpec(*split_model(label), options=shared)
     }
+
+
+def server_digest(provider: str, file: AgentFile) -> str:
+    declared = file.providers.get(provider)
+    return digest(declared.api, declared.base_url, length=8) if declared else ""
 
 
 def _check_providers(file: AgentFile) -> None:
@@ -73,7 +81,8 @@ def _check_prefix(label: str, spec: ModelSpec, file: AgentFile) -> None:
     known = [*file.providers, *BUILT_IN_PROVIDERS]
     if not name:
         raise ValueError(f"{label} names no model; write {label}NAME")
-    if get_close_matches(prefix.lower(), known, cutoff=0.8) or not os.environ.get("ANTHROPIC_BASE_URL"):
+    may_be_a_name = os.environ.get("ANTHROPIC_BASE_URL") and not file.providers
+    if not may_be_a_name or get_close_matches(prefix.lower(), known, cutoff=0.8):
         raise ValueError(f'no provider "{prefix}"; add it under `providers`, or {suggest(prefix, known)}')
 
 
@@ -83,7 +92,7 @@ def _check_options(section: ModelSection, spec: ModelSpec, file: AgentFile) -> N
         if problem and option in own:
             raise MisconfiguredError(("agent", "model"), f"{section.name}: {option}: {problem}")
         if problem:
-            instead = f", or set it for one model, as in {{name: NAME, {option}: …}}" * (len(file.agent.model) > 1)
+            instead = f", or set it for one model, as in {{name: NAME, {option}: …}}" if file.agent.model[1:] else ""
             raise MisconfiguredError(("agent", option), f"for {section.name}: {problem}{instead}")
     at_openai = spec.provider == "openai-chat" and not os.environ.get("OPENAI_BASE_URL")
     if at_openai and has_no_tools_in_chat(spec.name) and (file.tools or file.mcp):
@@ -96,16 +105,16 @@ def _problems(spec: ModelSpec, file: AgentFile, own: Collection[str]) -> dict[st
     effort = spec.options.get("effort")
     if not _speaks_anthropic(spec, file):
         return {
-            "effort": _not_among(effort, _EFFORTS),
+            "effort": _NO_EFFORT
+            if effort and (0, 0) < gpt_version(spec.name) < (5, 0)
+            else _not_among(effort, _EFFORTS),
             "thinking": "only Claude takes this; set effort" if "thinking" in own else None,
         }
     version = claude_version(spec.name)
     has_no_effort = version and (version[1] < (4, 5) or (version[1] == (4, 5) and version[0] != "opus"))
     too_long = version and spec.options.get("max_tokens", 0) > _MOST_CLAUDE_TOKENS
     return {
-        "effort": "this model takes no effort; remove it"
-        if effort and has_no_effort
-        else _not_among(effort, _CLAUDE_EFFORTS),
+        "effort": _NO_EFFORT if effort and has_no_effort else _not_among(effort, _CLAUDE_EFFORTS),
         "thinking": _thinking_problem(spec) if "thinking" in spec.options else None,
         "max_tokens": f"Claude writes at most {_MOST_CLAUDE_TOKENS:,} tokens; lower it" if too_long else None,
     }

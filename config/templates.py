@@ -7,13 +7,23 @@ from difflib import get_close_matches
 
 from ..core.errors import suggest
 from ..core.outcome import Json
-from ..core.template import CONTEXT, check_argv, check_url, placeholders, strays, texts_in, variables
+from ..core.template import (
+    CONTEXT,
+    check_argv,
+    check_url,
+    inline_scripts,
+    malformed,
+    placeholders,
+    strays,
+    texts_in,
+    variables,
+)
 from .keys import MisconfiguredError, under
 from .schema import AgentFile, McpSection, SecretCommand, ToolSection
 
 _OWN_BRACES = re.compile(r"[gmn]?awk|jq|yq|gojq|xargs|parallel|fd|fzf|sed|perl")
 """Programs in whose arguments a word in braces has a meaning."""
-_OF_A_RUN = re.compile(r"(?:context|ctx)\b", re.IGNORECASE)
+_FORMS = "write ${NAME}, ${NAME:-default} or {context.NAME}, or $${ for a plain ${"
 
 
 @dataclass(frozen=True)
@@ -72,8 +82,11 @@ def check_filled(
             for text in texts_in(template):
                 if shared and (names := placeholders(text, ())):
                     raise ValueError(f"all runs share this, so it cannot have {{{names[0]}}}; use an http tool")
+                if key not in ("command", "secrets") and (odd := malformed(text)):
+                    raise ValueError(f"{odd} is not filled; {_FORMS}")
                 for name in strays(text, fillable):
-                    if unless_like is None or _is_like(name, unless_like):
+                    is_meant = _is_like(name, unless_like or ()) and text.count("{") == 1
+                    if unless_like is None or is_meant or _is_of_a_run(name):
                         raise ValueError(_unfilled(name, fillable))
 
 
@@ -91,10 +104,11 @@ def variable_uses(file: AgentFile) -> Iterator[VariableUse]:
 
 def unfilled_words(section: ToolSection) -> list[str]:
     """The words of a command that look like a placeholder, and reach its program as they are."""
-    argv = section.command or []
+    fetching = [source.command for source in section.secrets.values() if isinstance(source, SecretCommand)]
+    argv = [word for command in (section.command or [], *fetching) for word in command]
     if _has_own_braces(argv):
         return []
-    suspects = [word for word in argv if re.fullmatch(r"(?:--?[\w-]+=)?\$?\{\w+\}", word)]
+    suspects = [word for word in argv if re.fullmatch(r"(?:--?[\w-]+=)?(?:\{\w+\}|\$\{\w+\}\S*)", word)]
     return [word for word in suspects if not placeholders(word, section.parameters)]
 
 
@@ -121,7 +135,10 @@ def _check_command(argv: Sequence[str], parameters: Collection[str], *, others: 
         return
     used = {name for word in argv for name in placeholders(word, parameters)}
     unused = [name for name in parameters if name not in used]
-    for word in argv:
+    scripts = [script for _, script in inline_scripts(argv)]
+    for word in (word for word in argv if word not in scripts):
+        if (odd := malformed(word)) and not odd.startswith("$"):
+            raise ValueError(f"{odd} is not filled; {_FORMS}")
         for name in strays(word, parameters):
             if name in others:
                 raise ValueError(f"{{{name}}} is not filled in this command; a secret reaches a tool as a variable")
@@ -135,7 +152,9 @@ def _check_body(body: object, fillable: Collection[str]) -> None:
         if names := [name for name, _ in variables(text, fillable) if name.isupper()]:
             raise ValueError(f"${{{names[0]}}} is not filled here; declare it under secrets, and write {{{names[0]}}}")
         for name in strays(text, fillable):
-            if text == f"{{{name}}}" or (_is_like(name, fillable) and text.count("{") == len(strays(text, ()))):
+            # As in a GraphQL query, whose fields may be named like the parameters.
+            has_other_braces = text.count("{") > len(strays(text, ()))
+            if text == f"{{{name}}}" or (_is_like(name, fillable) and not has_other_braces):
                 raise ValueError(_unfilled(name, fillable))
 
 
@@ -146,11 +165,17 @@ def _has_own_braces(argv: Sequence[str]) -> bool:
 
 def _is_like(name: str, known: Collection[str]) -> bool:
     lowered = [other.lower() for other in known]
-    return bool(_OF_A_RUN.match(name) or get_close_matches(name.lower(), lowered, cutoff=0.8))
+    return _is_of_a_run(name) or bool(get_close_matches(name.lower(), lowered, cutoff=0.8))
+
+
+def _is_of_a_run(name: str) -> bool:
+    """Whether a name is a near miss of a part of the context."""
+    first, dot, _ = name.lower().partition(".")
+    return first == "context" or bool(dot and (first == "ctx" or get_close_matches(first, ["context"], cutoff=0.8)))
 
 
 def _unfilled(name: str, fillable: Collection[str]) -> str:
-    if _OF_A_RUN.match(name):
+    if _is_of_a_run(name):
         remedy = f"write {{{CONTEXT}NAME}} for a part of the run's context"
     elif name.isupper():
         remedy = f"declare it under secrets, or write ${{{name}}} for a variable"

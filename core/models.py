@@ -26,6 +26,8 @@ class ModelSpec:
     """None if the agent's holds."""
     takes: tuple[Medium, ...] | None = None
     """None if it takes what is usual for its API."""
+    server: str = ""
+    """For a provider of the file's: a digest of its API and its base URL, as they are written."""
 
 
 def split_model(model: str, declared: Collection[str] = ()) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from .digest import digest
+from .errors import InvalidInputError
 from .outcome import Json
 from .schemas import is_portable, modernised, resolve, with_subschemas
 
@@ -29,8 +30,16 @@ class Offer:
     mended: list[str]
 
     def own_arguments(self, arguments: Json) -> Json:
-        renamed = {self.own_names[name]: value for name, value in arguments.items() if name in self.own_names}
-        return {name: value for name, value in arguments.items() if name not in self.own_names} | renamed
+        """Raises `InvalidInputError` for a name that was not offered, so that one call has one spelling."""
+        for offered, own in self.own_names.items():
+            if own in arguments:
+                raise InvalidInputError(f"{own}: this parameter is named {offered}")
+        return {self.own_names.get(name, name): value for name, value in arguments.items()}
+
+    def explained(self, problem: str) -> str:
+        """A complaint about arguments under their own names, with the names that the model must use for those."""
+        names = [f"{own} is {offered}" for offered, own in self.own_names.items() if own in problem]
+        return f"{problem} (in your call, {', '.join(names)})" if names else problem
 
 
 def offer_of(schema: Json) -> Offer:

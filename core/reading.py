@@ -10,10 +10,11 @@ from typing import Any, cast
 
 from .outcome import Json
 from .schemas import resolve
-from .typed import parse_json
+from .typed import parse_json, storable
 
 _MOST_LOOKS = 30_000
 """At parts of the schema, for one call. This runs in the workflow, so it must be quick whatever it is given."""
+_VALUES_A_LOOK = 10
 _ANY = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
 _TYPES: dict[type, str] = {
     type(None): "null",
@@ -33,13 +34,16 @@ def read_as(schema: Json, arguments: Json) -> Json:
     """The arguments, each as the schema means it."""
     reader = _Reader(schema)
     # A run from before schemas were mended may have one of any shape.
-    with suppress(_TooLongError, RecursionError, TypeError, AttributeError):
-        return reader.read(schema, arguments)
+    with suppress(_TooLongError, RecursionError, TypeError, AttributeError, ValueError):
+        read = reader.read(schema, arguments)
+        # JSON inside text may nest deeper than the arguments were allowed to.
+        return storable(read) if reader.has_parsed else read
     return arguments
 
 
 class _Reader:
     def __init__(self, root: Json) -> None:
+        self.has_parsed = False
         self._root = root
         self._looks = 0
 
@@ -49,6 +53,7 @@ class _Reader:
             return value
         if isinstance(value, str) and "string" not in types:
             value = _parsed(value, types)
+            self.has_parsed = True
         if isinstance(value, float) and value.is_integer() and "number" not in types:
             return int(value) if "integer" in types else value
         if isinstance(value, list) and "array" in types:
@@ -78,6 +83,7 @@ class _Reader:
             types = frozenset([named] if isinstance(named, str) else named)
         elif values := [own["const"]] if "const" in own else own.get("enum"):
             types = frozenset(map(_type_of, values))
+            self._looks += len(values) // _VALUES_A_LOOK
         if "number" in types:
             types |= {"integer"}
         for other in self._all_of(own):
@@ -98,12 +104,18 @@ class _Reader:
         parts += [self._part(other, key) for other in self._all_of(own)]
         container = "array" if isinstance(key, int) else "object"
         for choices in _choices(own):
-            fitting = [self._part(one, key) for one in choices if container in self._types(one)]
-            # A branch that does not name the part is not the one that the model had in mind.
-            if naming := [part for part in fitting if part]:
-                parts.append({"anyOf": naming})
+            fitting = [one for one in choices if container in self._types(one)]
+            # A branch with parts of other names is not the one that the model had in mind. One with none takes any.
+            meant = [part for one in fitting if (part := self._part(one, key)) or not self._names_parts(one)]
+            if meant:
+                parts.append({"anyOf": meant})
         parts = [part for part in parts if isinstance(part, dict) and part]
         return cast(Json, parts[0] if len(parts) == 1 else {"allOf": parts} if parts else {})
+
+    def _names_parts(self, schema: Any) -> bool:
+        own = self._look_at(schema)
+        is_closed = bool(own.get("properties")) and own.get("additionalProperties", False) is False
+        return is_closed or any(map(self._names_parts, self._all_of(own)))
 
     def _requires(self, schema: Any, name: str) -> bool:
         own = self._look_at(schema)

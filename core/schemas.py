@@ -9,6 +9,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from .outcome import Json
+from .typed import mapping_of
 
 _TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _TYPE_ALIASES = {
@@ -129,7 +130,7 @@ class _Rewriter:
                 self.mended.add(keyword)
             else:
                 new["$ref" if keyword in _REFERENCES else keyword] = rewritten
-        if len(new.get("patternProperties", ())) < len(_mapping(old.get("patternProperties"))):
+        if len(new.get("patternProperties", ())) < len(mapping_of(old.get("patternProperties"))):
             # The names that a dropped pattern stood for must still pass.
             new.pop("additionalProperties", None)
             new.pop("unevaluatedProperties", None)
@@ -149,14 +150,17 @@ class _Rewriter:
                 if new.pop(exclusive) and bound in old:
                     new[exclusive] = new.pop(bound)
                 self.mended.add(exclusive)
-        for name, needs in _mapping(new.pop("dependencies", None)).items():
+        for name, needs in mapping_of(new.pop("dependencies", None)).items():
             keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-            new[keyword] = {**_mapping(new.get(keyword)), name: needs}
+            new[keyword] = {**mapping_of(new.get(keyword)), name: needs}
             self.mended.add("dependencies")
-        parts = _mapping(old.get("properties"))
-        if marked := [name for name, part in parts.items() if _mapping(part).get("required") is True]:
+        parts = mapping_of(old.get("properties"))
+        if marked := [name for name, part in parts.items() if mapping_of(part).get("required") is True]:
             new["required"] = [*(old["required"] if _is_names(old.get("required")) else ()), *marked]
         if new.pop("nullable", None) is True:
+            if old is not self._root and not old.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf", "const")):
+                notes = {keyword: new.pop(keyword) for keyword in ("description", "default") if keyword in new}
+                return {"anyOf": [new, {"type": "null"}], **notes}
             if "type" in old:
                 new["type"] = [*_listed(old["type"]), "null"]
             if isinstance(old.get("enum"), list) and None not in old["enum"]:
@@ -178,7 +182,7 @@ class _Rewriter:
         if keyword == "required":
             return list(dict.fromkeys(value)) if _is_names(value) else None
         if keyword == "dependentRequired":
-            return {name: list(dict.fromkeys(needs)) for name, needs in _mapping(value).items() if _is_names(needs)}
+            return {name: list(dict.fromkeys(needs)) for name, needs in mapping_of(value).items() if _is_names(needs)}
         return self._type(value) if keyword == "type" else value
 
     def _subschemas(self, keyword: str, parts: Any) -> Json:
@@ -227,14 +231,10 @@ def _has_anchor(schema: Json, name: str) -> bool:
 
 
 def _parts(value: Any) -> Iterator[Json]:
-    if fields := _mapping(value):
+    if fields := mapping_of(value):
         yield fields
     for inner in (*fields.values(), *_items(value)):
         yield from _parts(inner)
-
-
-def _mapping(value: object) -> Json:
-    return cast(Json, value) if isinstance(value, dict) else {}
 
 
 def _items(value: object) -> list[Any]:

@@ -61,12 +61,10 @@ def inherited(environment: Mapping[str, str], declared: Collection[str]) -> dict
 
 def looks_secret(name: str, value: str, place: str) -> bool:
     """Whether a variable that a file reads is a secret. `place` names the variable or header that it goes into."""
-    if _is_ordinary(value):
+    if _is_ordinary(value) or value.startswith(("/", "~/", "./")):
         return False
-    if _names_a_secret_value(name) or _names_a_secret_value(place.replace("-", "_")):
-        return True
-    is_path = value.startswith(("/", "~/", "./"))
-    return not is_path and any(map(_looks_random, _RANDOM_RUN.findall(value)))
+    is_named_so = _names_a_secret_value(name) or _names_a_secret_value(place.replace("-", "_"))
+    return is_named_so or any(map(_looks_random, _RANDOM_RUN.findall(value)))
 
 
 def guessed_secrets(name: str, value: str) -> set[str]:

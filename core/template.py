@@ -19,8 +19,9 @@ CONTEXT = "context."
 _PLACEHOLDER = re.compile(r"\{([\w-]+(?:\.[\w-]+)*)\}")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}")
 _SHELL_CODE = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command")
+_SHELL = re.compile(r"(?:a|ba|da|z|k|c|tc|fi)?sh|su")
 _CODE_OPTIONS = (
-    (re.compile(r"(?:a|ba|da|z|k|c|tc|fi)?sh|su"), _SHELL_CODE),
+    (_SHELL, _SHELL_CODE),
     (re.compile(r"python[\d.]*"), re.compile(r"-[a-zA-Z]*c")),
     (re.compile(r"node|perl|ruby"), re.compile(r"-[a-z]*[eE]|--eval")),
 )
@@ -35,6 +36,8 @@ def placeholders(template: str, declared: Collection[str]) -> list[str]:
 def strays(template: str, declared: Collection[str]) -> list[str]:
     """The names that stand in braces by themselves, and that nothing will fill."""
     found = [match for match in _PLACEHOLDER.finditer(template) if not placeholders(match[0], declared)]
+    # A number or a GUID in braces is no name.
+    found = [match for match in found if not match[1][0].isdigit() and match[1].count("-") < 3]
     return [match[1] for match in found if not template.endswith(tuple("$%^@{\\"), 0, match.start())]
 
 
@@ -42,6 +45,21 @@ def variables(template: str, declared: Collection[str] = ()) -> list[tuple[str, 
     """Each variable that a template reads, with its default. A declared name is not a variable."""
     found = [(match["name"], match["default"]) for match in _VARIABLE.finditer(template)]
     return [(name, default) for name, default in found if name and name not in declared]
+
+
+def malformed(template: str) -> str | None:
+    """The start of a variable, or of a part of the context, that is written in a way that is not filled."""
+    rest = _PLACEHOLDER.sub("", _VARIABLE.sub("", template))
+    match = re.search(r"\$\{[^}]{0,40}\}?|\{context[.\[][^}]{0,40}\}?", rest)
+    return match and match[0]
+
+
+def inline_scripts(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each interpreter in a command, with the script that it is given as an argument."""
+    for index, word in enumerate(argv):
+        program = word.rpartition("/")[2]
+        if option := next((option for name, option in _CODE_OPTIONS if name.fullmatch(program)), None):
+            yield program, _script(argv[index + 1 :], option)
 
 
 def texts_in(template: Any) -> Iterator[str]:
@@ -99,12 +117,8 @@ def expand(
     at = 0
     for match in _VARIABLE.finditer(template):
         name = match["name"]
-        # `${amount}` is a dollar sign and an argument, and `${TOKEN}` is a secret that the tool declares.
-        if name in values and not name.isupper():
-            continue
-        if name in values:
-            pieces += [fill(template[at : match.start()], values, escape), escape(name, as_text(values[name]))]
-            at = match.end()
+        # With a parameter of that name, `${amount}` is a dollar sign and that argument.
+        if name in values and name not in environment:
             continue
         if name and name not in environment and match["default"] is None:
             raise DeniedError(f"It needs the variable {name}, which is not set on the worker.")
@@ -118,12 +132,14 @@ def check_argv(argv: Sequence[str], declared: Collection[str]) -> None:
     """Refuse a command in which an argument would be run as code."""
     if names := placeholders(argv[0], declared):
         raise ValueError(f"{{{names[0]}}} would let the model pick the program; name the program first")
-    for index, word in enumerate(argv):
-        program = word.rpartition("/")[2]
-        option = next((option for name, option in _CODE_OPTIONS if name.fullmatch(program)), None)
-        if option and (names := placeholders(_script(argv[index + 1 :], option), declared)):
+    for program, script in inline_scripts(argv):
+        if names := placeholders(script, declared):
             slot = f'"{{{names[0]}}}"'
-            safe = f"[{program}, -c, '… \"$1\" …', --, {slot}]" if option is _SHELL_CODE else f"[…, SCRIPT, --, {slot}]"
+            safe = (
+                f"[{program}, -c, '… \"$1\" …', --, {slot}]"
+                if _SHELL.fullmatch(program)
+                else f"[…, SCRIPT, --, {slot}]"
+            )
             raise ValueError(
                 f"{{{names[0]}}} is inside a {program} script, where its value would run as code; "
                 f"pass it as an argument: {safe}"
@@ -184,9 +200,9 @@ def fill_url(url: str, values: Json, environment: Mapping[str, str]) -> str:
     def quoted(_: str, text: str) -> str:
         return quote(text, safe="")
 
-    path, mark, query = url.partition("?")
-    path = expand(path, environment, values, escape=segment, escape_variable=lambda _, text: text.strip())
-    return path + mark + expand(query, environment, values, escape=quoted, escape_variable=quoted)
+    at = len(_VARIABLE.sub(lambda match: "_" * len(match[0]), url).partition("?")[0])
+    path = expand(url[:at], environment, values, escape=segment, escape_variable=lambda _, text: text.strip())
+    return path + expand(url[at:], environment, values, escape=quoted, escape_variable=quoted)
 
 
 def fill_header(template: str, values: Json, environment: Mapping[str, str]) -> str:

@@ -33,6 +33,11 @@ def storable(value: Any, depth: int = 0) -> Any:
     return value
 
 
+def mapping_of(value: object) -> Json:
+    """The value if it is a JSON object, or else an empty one."""
+    return cast(Json, value) if isinstance(value, dict) else {}
+
+
 def parse_json(text: str) -> Any:
     try:
         return storable(json.loads(text))
@@ -42,6 +47,9 @@ def parse_json(text: str) -> Any:
 
 def parse_arguments(text: str) -> Json:
     arguments = parse_json(text) if text.strip() else Json()
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        # Some servers encode the arguments twice.
+        arguments = parse_json(arguments)
     if not isinstance(arguments, dict):
         raise ValueError("they must be one JSON object")
     return cast(Json, arguments)

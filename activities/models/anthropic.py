@@ -1,6 +1,5 @@
 """Claude through the Anthropic SDK: its own API, Bedrock and Vertex."""
 
-import os
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import anthropic
 import httpx2
 from pydantic_core import from_json, to_json
 
-from ...config.endpoints import Endpoint, names_in_headers
+from ...config.endpoints import Endpoint
 from ...core.errors import TimewardError
 from ...core.messages import NATIVE, THINKING, Message
 from ...core.models import claude_version
@@ -43,11 +42,9 @@ class Claude:
         self._is_claude = not endpoint.declared
         options = dict(endpoint.options)
         if endpoint.declared:
-            not_its_own = names_in_headers(os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""))
-            key = options["api_key"]
             # Servers that imitate this API differ in where they look for the key.
-            own = {"Authorization": f"Bearer {key}", "x-api-key": key, **options.get("default_headers", {})}
-            options["default_headers"] = dict.fromkeys(not_its_own, anthropic.omit) | own
+            also = {"x-api-key": options["api_key"]}
+            options["default_headers"] = endpoint.own_headers("ANTHROPIC_CUSTOM_HEADERS", anthropic.omit, also)
         try:
             timeout = anthropic.Timeout(None, connect=10)
             make = getattr(anthropic, _CLIENTS[platform])

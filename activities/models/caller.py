@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...config.definition import Definition
-from ...config.endpoints import Endpoint, endpoint_of, takes_of
+from ...config.endpoints import Endpoint, check_still_served, endpoint_of, takes_of
 from ...config.prices import cost_of, has_price
 from ...core.compaction import summary_request
 from ...core.errors import TimewardError
@@ -30,8 +30,6 @@ from .replies import CUT_OFF, outcome_of
 
 _LONG_REPLY_BYTES = 100_000
 """A longer one is read on a thread."""
-_MANY_TOOLS = 20
-"""More are put into form on a thread."""
 
 
 class _Listener:
@@ -53,6 +51,8 @@ class ModelCaller:
         self._definition = definition
         self._environment = environment
         self._providers: dict[str, tuple[Endpoint, Provider]] = {}
+        self._concessions: dict[str, set[str]] = {}
+        """By server, how it has asked for requests to differ."""
 
     def prepare(self) -> None:
         """Import the SDKs and find the keys, so that neither holds up a call. Raises `TimewardError` without a key."""
@@ -71,12 +71,16 @@ class ModelCaller:
         model = running.attempt.call.name
         spec = manifest.spec_of(model)
         try:
+            check_still_served(model, spec, self._definition)
             endpoint, provider = self._provider(spec)
         except TimewardError as error:
             return Outcome(str(error), "permanent")
-        prompt = await self._prompt(running, manifest, cached, endpoint.name_for(spec))
+        prompt = self._prompt(running, manifest, cached, endpoint.name_for(spec))
         draft = Draft()
-        outcome = await within_budget(running, lambda: self._ask(running, provider, prompt, draft, manifest, cached))
+        used_ids = cached.conversation.call_ids
+        schema = None if running.attempt.summary else manifest.output_schema
+        ask = partial(self._ask, running, provider, prompt, draft, used_ids=used_ids, output_schema=schema)
+        outcome = await within_budget(running, ask)
         asked = tokens(prompt.messages[0]["content"]) if running.attempt.summary else cached.conversation.tokens
         usage = _usage(draft, outcome, asked)
         if outcome.reply and usage:
@@ -95,13 +99,9 @@ class ModelCaller:
             self._providers[spec.provider] = (endpoint, _provider_for(endpoint))
         return self._providers[spec.provider]
 
-    async def _prompt(
-        self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution, server: str
-    ) -> Prompt:
+    def _prompt(self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution, server: str) -> Prompt:
         attempt = running.attempt
         spec = manifest.spec_of(attempt.call.name)
-        if len(manifest.tools) > _MANY_TOOLS and not cached.encoded.has_tools_of(manifest):
-            await asyncio.to_thread(cached.encoded.tools, manifest)
         prompt = Prompt(
             model=spec,
             server=server,
@@ -110,7 +110,7 @@ class ModelCaller:
             tools=cached.encoded.tools(manifest),
             messages=cached.conversation.messages,
             encoded=cached.encoded,
-            concessions=cached.concessions.setdefault(server, set()),
+            concessions=self._concessions.setdefault(server, set()),
             long=attempt.long_reply,
         )
         if not (order := attempt.summary):
@@ -124,10 +124,10 @@ class ModelCaller:
         provider: Provider,
         prompt: Prompt,
         draft: Draft,
-        manifest: Manifest,
-        cached: CachedExecution,
+        *,
+        used_ids: set[str],
+        output_schema: Json | None,
     ) -> Outcome:
-        used_ids = cached.conversation.call_ids
         judge = partial(outcome_of, draft, server=prompt.server, used_ids=used_ids, step=running.attempt.step)
         try:
             if refusal := await _stream(provider, prompt, draft, _Listener(running)):
@@ -138,8 +138,8 @@ class ModelCaller:
             return CUT_OFF
         except Exception as error:
             return broken(error)
-        if outcome.reply and manifest.output_schema is not None and not running.attempt.summary:
-            return replace(outcome, reply=await self._checked(outcome.reply, manifest.output_schema))
+        if outcome.reply and output_schema is not None:
+            return replace(outcome, reply=await self._checked(outcome.reply, output_schema))
         return outcome
 
     async def _checked(self, reply: Reply, schema: Json) -> Reply:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -18,7 +19,7 @@ from ...core.template import as_text
 from .deltas import joined, joined_items
 from .openai import OpenAIClient, data_url, refuses, usage_of
 from .provider import Draft, Listener, Prompt, with_messages
-from .refusals import Refusal
+from .refusals import Refusal, refusal_of
 
 _FEW_PIECES = 200
 _OF_A_DELTA = ("role", "content", "refusal", "tool_calls", "function_call", "index")
@@ -152,14 +153,14 @@ class _Call:
         self.attached: list[Json] = []
 
     @property
-    def is_whole(self) -> bool:
-        """Whether its arguments are complete. A server that tells calls apart in no other way sends few pieces."""
-        if not 0 < len(self.arguments) <= _FEW_PIECES or not self.arguments[-1].rstrip().endswith("}"):
-            return False
-        try:
-            return isinstance(json.loads("".join(self.arguments)), dict)
-        except (ValueError, RecursionError):
-            return False
+    def whole(self) -> Json | None:
+        """Its arguments, if they are complete. A server that tells calls apart in no other way sends few pieces."""
+        may_be = 0 < len(self.arguments) <= _FEW_PIECES and "".join(self.arguments[-2:]).rstrip().endswith("}")
+        return _object_in("".join(self.arguments)) if may_be else None
+
+    def is_repeated_by(self, arguments: str) -> bool:
+        again = _object_in(arguments) if arguments.startswith("{") else None
+        return again is not None and again == _object_in("".join(self.arguments))
 
     def block(self) -> Json:
         call = {"type": "tool_use", "id": self.id, "name": self.name, "input": "".join(self.arguments)}
@@ -183,22 +184,26 @@ class _Reading:
         if not (self._text or self._calls or self.finish_reason):
             self._listener.progress(then_silent=True)
 
-    def take(self, event: Json) -> None:
+    def take(self, event: Json) -> Refusal | None:
+        if event.get("object") == "error":
+            return refusal_of(event, mid_reply=self._draft.size > 0)
         if usage := event.get("usage"):
             self._count(usage)
         choices: list[Json] = event.get("choices") or []
         for choice in choices[:1]:
+            if choice.get("error"):
+                return refusal_of(choice, mid_reply=self._draft.size > 0)
             delta: Json = choice.get("delta") or {}
             self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
             self._take_delta(delta)
             if self.finish_reason or any(value for key, value in delta.items() if key != "role"):
                 self._listener.progress()
                 self.hear()
+        return None
 
-    def take_whole(self, body: Json) -> None:
-        choices = [{**choice, "delta": choice.get("message")} for choice in body["choices"]]
-        self.take({**body, "choices": choices})
-        self.finish(said_done=True)
+    def take_whole(self, body: Json) -> Refusal | None:
+        choices = [{**choice, "delta": choice.get("message")} for choice in body.get("choices", ())]
+        return self.take({**body, "choices": choices}) or self.finish(said_done=True)
 
     def finish(self, *, said_done: bool) -> None:
         # A server that names no reason has still come to its end, if it has counted the reply and said so.
@@ -241,17 +246,15 @@ class _Reading:
             self._listener.text(text)
 
     def _take_call(self, part: Json) -> None:
-        """Some servers put every call at index 0, and some repeat a call's ID and name in each of its chunks."""
         function: Json = part.get("function") or {}
-        call = self._open.get(part.get("index"))
-        name = function.get("name")
-        arguments = function.get("arguments")
-        is_another = call and (part.get("id") or call.id) != call.id
-        if not call or is_another or (name and arguments and call.is_whole):
-            call = self._open[part.get("index")] = _Call(part.get("id") or "")
-            self._calls.append(call)
-        call.name = call.name or name or ""
-        call.arguments.append(as_text(arguments))
+        name = function.get("name") or ""
+        arguments = as_text(function.get("arguments"))
+        call = self._call_of(part.get("index"), part.get("id") or "", name, arguments)
+        call.name = call.name or name
+        # Some servers open a call with empty arguments, and some close it with the whole call once more.
+        if arguments.strip() and (call.whole == {} or call.is_repeated_by(arguments)):
+            call.arguments.clear()
+        call.arguments.append(arguments)
         attached = _others(part, _OF_A_CALL)
         if inside := _others(function, ("name", "arguments")):
             attached["function"] = inside
@@ -259,9 +262,30 @@ class _Reading:
             call.attached.append(attached)
         self._grow(call.arguments[-1], *attached.values())
 
+    def _call_of(self, index: object, id: object, name: str, arguments: str) -> _Call:
+        """The call that a piece belongs to. Some servers put all calls at index 0, and some repeat IDs and names."""
+        for call in self._calls if id and name else ():
+            if (call.id, call.name) == (id, name) and call.is_repeated_by(arguments):
+                return call
+        call = self._open.get(index)
+        has_new_id = call and id and id != call.id and (name or call.whole is not None)
+        follows_whole = call and name and arguments and call.whole is not None
+        fills_it = call and id and id == call.id and call.whole == {}
+        if not call or has_new_id or (follows_whole and not fills_it):
+            call = self._open[index] = _Call(id)
+            self._calls.append(call)
+        return call
+
     def _grow(self, *pieces: object) -> None:
         for piece in pieces:
             self._draft.grow(piece, blocks=len(self._calls))
+
+
+def _object_in(text: str) -> Json | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return cast(Json, value)
+    return None
 
 
 def _others(piece: Json, known: Collection[str]) -> Json:

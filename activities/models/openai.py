@@ -1,7 +1,6 @@
 """What OpenAI's two APIs have in common: the official SDK's client, and reading a stream through it."""
 
 import json
-import os
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
@@ -9,7 +8,7 @@ from typing import Any, Protocol
 import httpx2
 import openai
 
-from ...config.endpoints import Endpoint, names_in_headers
+from ...config.endpoints import Endpoint
 from ...core.errors import TimewardError
 from ...core.outcome import Json
 from ...core.usage import Usage
@@ -41,10 +40,8 @@ class OpenAIClient:
     def __init__(self, endpoint: Endpoint) -> None:
         settings: Json = {"max_retries": 0, "timeout": openai.Timeout(None, connect=10), **endpoint.options}
         if endpoint.declared:
-            not_its_own = ["OpenAI-Organization", "OpenAI-Project"]
-            not_its_own += names_in_headers(os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
-            own = {"Authorization": f"Bearer {settings['api_key']}", **settings.get("default_headers", {})}
-            settings["default_headers"] = dict.fromkeys(not_its_own, openai.omit) | own
+            account = {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+            settings["default_headers"] = endpoint.own_headers("OPENAI_CUSTOM_HEADERS", openai.omit, account)
         try:
             self._client: Any = openai.AsyncOpenAI(**settings)
         except openai.OpenAIError:

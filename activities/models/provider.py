@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pydantic_core import to_json
 
-from ...core.manifest import Manifest
+from ...core.manifest import Manifest, ToolSpec
 from ...core.messages import Message
 from ...core.models import Medium, ModelSpec
 from ...core.native import as_seen_by
@@ -56,18 +56,20 @@ class Encoded:
         self._form = form
         return self._parts
 
-    def has_tools_of(self, manifest: Manifest) -> bool:
-        return manifest is self._manifest
-
     def tools(self, manifest: Manifest) -> list[Json]:
         """The `name`, `description` and `parameters` of each tool that the model is offered."""
-        if not self.has_tools_of(manifest):
+        if manifest is not self._manifest:
             self._tools = [
-                {"name": tool.name, "description": tool.description, "parameters": offer_of(tool.schema).schema}
+                {"name": tool.name, "description": tool.description, "parameters": _offered(tool)}
                 for tool in manifest.offered
             ]
             self._manifest = manifest
         return self._tools
+
+
+def _offered(tool: ToolSpec) -> Json:
+    # That of an MCP tool was put into form when its server listed it.
+    return tool.schema if tool.kind == "mcp" else offer_of(tool.schema).schema
 
 
 def with_messages(body: Json, parts: Sequence[bytes], key: bytes = b"messages") -> bytes:

@@ -10,6 +10,7 @@ from typing import Any, cast
 from ...core.classify import by_status, causes, retry_after
 from ...core.outcome import Json, Outcome, Unfit
 from ...core.terminal import encodable
+from ...core.typed import mapping_of
 
 _MESSAGE_CHARS = 2000
 _STATUS_BY_CODE = {
@@ -38,9 +39,10 @@ _OUT_OF_CREDIT = re.compile(
 )
 _TOO_LONG = re.compile(
     r"(?:prompt|input|message|request|conversation)s?(?: length| size| tokens?)?(?: is| are| was)? too (?:long|large)"
-    r"|context.(?:length|window|size|limit)|(?:prompt|input) length|too many (?:input |total text )?(?:tokens|bytes)"
-    r"|input token count|(?:prompt|input|request)[^.]{0,60} exceed\w*[^.]{0,60}(?:tokens?|length)"
-    r"|reduce the length|`?inputs`? tokens"
+    r"|\bcontext (?:length|window|size|limit)|\b(?:prompt|input) length"
+    r"|too many (?:input |total text )?(?:tokens|bytes)"
+    r"|input token count|\b(?:prompt|input|request)s? [^.]{0,60}exceed\w*[^.]{0,60}(?:tokens?|length)"
+    r"|reduce the length|`?inputs`? tokens|\b(?:context_length_exceeded|exceed_context_size_error)"
 )
 _OVER_THE_MINUTE = re.compile(r"limit:? (?P<limit>\d{1,12}), requested:? ~?(?P<asked>\d{1,12})")
 _OWN_CALL = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
@@ -83,7 +85,8 @@ class Refusal:
         if self.status == 429:
             asked = _OVER_THE_MINUTE.search(self.complaint)
             return int(asked["asked"]) > int(asked["limit"]) if asked else "request too large" in self.complaint
-        return self.status == 413 or (self.status in (400, 422, 500) and bool(_TOO_LONG.search(self.complaint)))
+        says_so = _TOO_LONG.search(self.message.lower()) or _TOO_LONG.search(self.codes.lower())
+        return self.status == 413 or (self.status in (400, 422, 500) and bool(says_so))
 
     def blames(self, part: Unfit) -> bool:
         return (self.is_about_the_request or self.status == 500) and bool(_UNFIT[part].search(self.complaint))
@@ -97,7 +100,7 @@ def refusal_of(
     codes = [str(fields[key]) for key in ("type", "code", "status", "param", "details") if fields.get(key)]
     message = fields.get("message") or fields.get("detail") or fields.get("error") or "no reason given"
     # A gateway passes its provider's own error on beside a general one.
-    passed_on = _mapping(fields.get("metadata")).get("raw")
+    passed_on = mapping_of(fields.get("metadata")).get("raw")
     said = " ".join(text if isinstance(text, str) else json.dumps(text) for text in (message, passed_on) if text)
     return Refusal(
         status=status or next(_statuses(fields), 500),
@@ -153,7 +156,7 @@ def _innermost(body: Any) -> Json:
         body = cast(list[Any], body)[0]
     if not isinstance(body, dict):
         return {"message": body}
-    return _mapping(cast(Json, body).get("error")) or cast(Json, body)
+    return mapping_of(cast(Json, body).get("error")) or cast(Json, body)
 
 
 def _statuses(fields: Json) -> Iterator[int]:
@@ -162,7 +165,3 @@ def _statuses(fields: Json) -> Iterator[int]:
             yield int(fields[key])
     for key in ("code", "type", "status"):
         yield from (status for status, codes in _STATUS_BY_CODE.items() if str(fields.get(key)).lower() in codes)
-
-
-def _mapping(value: object) -> Json:
-    return cast(Json, value) if isinstance(value, dict) else {}

@@ -1,7 +1,6 @@
 """Tools that are an HTTP request."""
 
 import logging
-import os
 import time
 from contextvars import ContextVar
 from dataclasses import replace
@@ -51,13 +50,14 @@ class Requests:
     def _request(self, work: Work, http: HttpSection) -> httpx2.Request:
         values: Json = {**work.arguments, **{name: value.strip() for name, value in work.secrets.items()}}
         values |= context_values([http.url, http.headers, http.body], work.run_context)
+        variables = {name: value for name, value in work.variables.items() if name not in work.arguments}
         headers = httpx2.Headers({"Idempotency-Key": work.running.attempt.key, "Accept-Encoding": "identity"})
-        headers.update({name: fill_header(value, values, os.environ).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
+        headers.update({name: fill_header(value, values, variables).encode() for name, value in http.headers.items()})  # pyright: ignore[reportArgumentType]
         body = fill_json(http.body, values)
         placed = placeholders(" ".join((http.url, *http.headers.values())), values)
         rest = {name: value for name, value in work.arguments.items() if name not in placed and body is None}
         try:
-            url = httpx2.URL(fill_url(http.url, values, os.environ))
+            url = httpx2.URL(fill_url(http.url, values, variables))
             if url.scheme not in ("http", "https") or not url.host:
                 raise DeniedError("It did not run: a variable has made its URL one that is not http:// or https://.")
             if rest and http.method in ("POST", "PUT", "PATCH"):

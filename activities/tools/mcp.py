@@ -18,7 +18,7 @@ from ..capture import Capture
 from ..endings import never_began, raised
 from ..ladder import unless_halted, within_budget
 from .environment import ToolEnvironment
-from .mcp_listing import Listing, listing_of
+from .mcp_listing import Listing, check_named_tools, listing_of
 from .mcp_results import outcome_of
 from .mcp_session import Dialect, Session
 from .work import Work
@@ -60,7 +60,8 @@ class McpServer:
                 continue
             self._dialect = session.dialect
             return listing
-        raise problems[min(1, len(problems) - 1)]
+        # The second try has met the server without the first's request for its version. A third is only a guess.
+        raise problems[1]
 
     async def look_for_changes(self) -> None:
         """List the tools again if they may have changed. A server that is busy or gone keeps those that it had."""
@@ -133,6 +134,8 @@ class McpServer:
         listed = await session.tools()
         instructions = Mask(self._environment.known_secrets).text(session.instructions)
         listing = await asyncio.to_thread(listing_of, self._name, listed, instructions, self._definition)
+        # A tool that the server has had may go away later.
+        check_named_tools(self._name, self._own_names | listing.own_names, self._definition)
         if self._listing and listing != self._listing:
             self.changed_at = time_ns() // 1_000_000
         self._listing = listing

@@ -15,7 +15,7 @@ from ...core.manifest import server_of
 from ...core.offer import offer_of
 from ...core.outcome import Json
 from ...core.terminal import clip, encodable
-from ...core.typed import storable
+from ...core.typed import mapping_of, storable
 
 _NAME_CHARS = 64
 _SCHEMA_CHARS = 200_000
@@ -34,24 +34,29 @@ class Listing:
 
 
 def listing_of(server: str, listed: Sequence[Json], instructions: str, definition: Definition) -> Listing:
-    """Raises `PermanentError` if the agent's file names a tool that the server lacks."""
     include = definition.file.mcp[server].include
     by_own_name = {encodable(tool["name"]): tool for tool in listed}
     own_names = {name: own for own, name in _offered_names(server, by_own_name).items()}
-    # A misspelt entry may have been meant to add an approval, so the server is not used without it.
-    entries = [name for name in definition.budget_only if server_of(name) == server]
-    for name in (*entries, *(include or ())):
-        if name not in own_names and name not in by_own_name:
-            raise PermanentError(f'the agent names "{name}", which its server lacks; {suggest(name, own_names)}')
     listing = Listing(own_names=own_names, instructions=clip(encodable(instructions).strip(), _TEXT_CHARS))
     for name, own in own_names.items():
         if name in definition.tools or not (include is None or name in include or own in include):
+            continue
+        if mapping_of(by_own_name[own].get("execution")).get("taskSupport") == "required":
+            listing.left_out[name] = "it runs only as an MCP task, which timeward does not start"
             continue
         try:
             listing.tools[name] = _tool(name, by_own_name[own], definition)
         except (ValueError, RecursionError) as error:
             listing.left_out[name] = f"its schema cannot be used, since {error}"
     return listing
+
+
+def check_named_tools(server: str, own_names: dict[str, str], definition: Definition) -> None:
+    """Raise `PermanentError` for a tool that the file names and the server lacks. It may be a misspelt approval."""
+    entries = [name for name in definition.budget_only if server_of(name) == server]
+    for name in (*entries, *(definition.file.mcp[server].include or ())):
+        if name not in own_names and name not in own_names.values():
+            raise PermanentError(f'the agent names "{name}", which its server lacks; {suggest(name, own_names)}')
 
 
 def _offered_names(server: str, names: Collection[str]) -> dict[str, str]:
@@ -73,8 +78,7 @@ def _tool(name: str, listed: Json, definition: Definition) -> Tool:
     _check_size(schema)
     offer = offer_of(cast(Json, schema))
     _check_size(offer.schema)
-    hints = listed.get("annotations")
-    is_read = isinstance(hints, dict) and cast(Json, hints).get("readOnlyHint") is True
+    is_read = mapping_of(listed.get("annotations")).get("readOnlyHint") is True
     trusted = definition.file.mcp[server_of(name)].trust_hints
     tool = mcp_tool(definition.file, name, definition.folder, reads=trusted and is_read)
     description = str(tool.spec.description or listed.get("description") or listed.get("title") or "")

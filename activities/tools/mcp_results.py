@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from ...core.outcome import Json, Outcome
+from ...core.typed import mapping_of
 from ..capture import OutputRules, bounded
 from ..media import kind_of
 from ..results import Gallery
@@ -19,7 +20,7 @@ def outcome_of(result: Json, output_rules: OutputRules) -> Outcome:
     content: Any = result.get("content") or []
     texts = [_text_of(part, gallery) for part in (cast(list[Any], content) if isinstance(content, list) else [content])]
     data = result.get("structuredContent")
-    if data is not None and not _is_told_by(data, texts):
+    if data is not None and not _is_told_by(data, content, texts):
         texts.append(json.dumps(data, ensure_ascii=False))
     text = bounded("\n".join(texts), output_rules)
     return Outcome(text, "tool_error") if is_error else Outcome(text, images=tuple(gallery.blocks))
@@ -41,16 +42,21 @@ def _text_of(part: Any, gallery: Gallery) -> str:
         # Not a PDF, whose reader could take without end here in the worker.
         if kind_of(data := base64.b64decode(encoded.rpartition(",")[2])) == "image":
             return gallery.add(data)
+        if str(source.get("mimeType")).startswith(("text/", "application/json")):
+            return data.decode(errors="replace")
     return f"[Left out: {source.get('mimeType')} of {len(encoded) * 3 // 4:,} bytes, which the model cannot take.]"
 
 
-def _is_told_by(data: Any, texts: list[str]) -> bool:
-    """Whether the texts say all that the structured content does. Most servers send the same in both."""
+def _is_told_by(data: Any, content: Any, texts: list[str]) -> bool:
+    """Whether the content says all that the structured content does. Most servers send the same in both."""
     values = list(map(_parsed, texts))
-    spellings = [*texts, *values, texts, values]
-    is_wrapped = isinstance(data, dict) and list(cast(Json, data)) in (["result"], ["content"])
-    inner = next(iter(cast(Json, data).values())) if is_wrapped else None
-    return data in values or (is_wrapped and inner in spellings)
+    if data in values:
+        return True
+    if len(fields := mapping_of(data)) != 1:
+        return False
+    [(key, inner)] = fields.items()
+    is_wrapper = key in ("result", "content") or isinstance(inner, list)
+    return is_wrapper and inner in (*texts, *values, texts, values, content)
 
 
 def _parsed(text: str) -> Any:

@@ -93,6 +93,13 @@ class Session:
     async def tools(self) -> list[Json]:
         """The server's tools, as it sent them."""
         self.may_have_changed = False
+        try:
+            return await self._all_pages()
+        except BaseException:
+            self.may_have_changed = True
+            raise
+
+    async def _all_pages(self) -> list[Json]:
         tools: list[Json] = []
         cursors: list[str | None] = [None]
         while len(tools) < _MOST_TOOLS:
@@ -183,8 +190,9 @@ class Session:
         secrets = await self._environment.secrets(section.secrets, self._definition.folder)
         if not section.url:
             return await self._start_process(secrets)
-        url = fill_url(section.url, secrets, os.environ)
-        headers = {name: fill_header(value, secrets, os.environ) for name, value in section.headers.items()}
+        variables = {**os.environ, **secrets}
+        url = fill_url(section.url, secrets, variables)
+        headers = {name: fill_header(value, secrets, variables) for name, value in section.headers.items()}
         http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [self._note_status]})
         if self.dialect == "sse":
 
@@ -203,8 +211,10 @@ class Session:
     async def _start_process(self, secrets: dict[str, str]) -> Any:
         section = self._section
         environment = self._environment
-        argv = [expand(word, os.environ) for word in section.command or ()]
-        env = {name: expand(value, os.environ, secrets) for name, value in section.env.items()}
+        # A secret reaches the server as a variable, so in its command that is left for a shell to read.
+        unread = {name: f"${{{name}}}" for name in secrets}
+        argv = [expand(word, {**os.environ, **unread}) for word in section.command or ()]
+        env = {name: expand(value, {**os.environ, **secrets}, secrets) for name, value in section.env.items()}
         cwd = self._definition.workspace / Path(expand(section.cwd or ".", os.environ)).expanduser()
         command = environment.command(argv, self._definition.folder, str(cwd), env | secrets)
         requests, its_input = socket.socketpair()

@@ -158,7 +158,7 @@ class Toolbox:
     async def _in_turn(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
         attempt = running.attempt
         if problem := await self._checks[tool.spec.name].problems(tool.own_arguments(attempt.call.input)):
-            raise InvalidInputError(problem)
+            raise InvalidInputError(tool.offer.explained(problem) if tool.offer else problem)
         if attempt.check_only:
             return Outcome()
         if not tool.slots:

@@ -1,6 +1,8 @@
 """What a kind of tool must do. Validation, queueing, secrets, fencing and scrubbing are done for it."""
 
 import os
+from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,9 +35,14 @@ class Work:
         return self.tool.spec.with_defaults(self.running.attempt.call.input)
 
     @property
+    def variables(self) -> Mapping[str, str]:
+        """What `${NAME}` reads: the tool's secrets, and the worker's environment."""
+        return ChainMap(self.secrets, os.environ)
+
+    @property
     def cwd(self) -> str:
         cwd = self.tool.section.cwd or "."
-        return str(self.workspace / Path(expand(cwd, os.environ, self.secrets)).expanduser())
+        return str(self.workspace / Path(expand(cwd, self.variables, self.secrets)).expanduser())
 
     @property
     def env(self) -> dict[str, str]:
@@ -43,7 +50,7 @@ class Work:
         call = {"TIMEWARD_IDEMPOTENCY_KEY": self.running.attempt.key, "TIMEWARD_RUN_ID": self.running.run_id}
         own = self.tool.section.env
         values = self.secrets | context_values(own, self.run_context)
-        filled = {name: expand(text, os.environ, values, escape=without_nul) for name, text in own.items()}
+        filled = {name: expand(text, self.variables, values, escape=without_nul) for name, text in own.items()}
         return {**filled, **self.secrets, **call}
 
     @property

@@ -249,3 +249,9 @@ def test_an_image_is_put_into_a_form_that_every_api_takes(data, shown):
 def test_an_image_with_too_many_pixels_is_not_decoded():
     with pytest.raises(MediaError, match="pixels"):
         show_file(picture(20_000, 7000, mode="1"), name="", room=5_000_000)
+
+
+def test_a_png_whose_only_fault_is_an_optional_chunk_is_shown():
+    whole = picture()
+    broken = whole[:33] + b"\0\0\0\3iCCPabc\0\0\0\0" + whole[33:]
+    assert content(show_file(broken, name="", room=10_000).block) == whole

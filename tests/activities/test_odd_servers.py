@@ -39,7 +39,12 @@ def offered(request):
 async def test_odd_schemas_are_mended_and_their_arguments_reach_the_server_as_it_expects(project, kit, model):
     good = [call("s__pair", p=[1, "2"]), call("s__positive", n=1), call("s__find", filter_name="a")]
     good += [call("s__rootless", word="größe"), call("s__any")]
-    bad = [call("s__pair", p=["a"]), call("s__positive", n=0), call("s__find"), call("s__rootless", word="a1")]
+    bad = [
+        call("s__pair", p=["a"]),
+        call("s__positive", n=0),
+        call("s__find", **{"filter[name]": "a"}),
+        call("s__rootless", word="a1"),
+    ]
     events = []
     agent = project.agent({}, [good, bad, "Done."], sections=odd_server(project), model=model)
     result = await agent.run("Go.", on_event=events.append)
@@ -79,6 +84,9 @@ async def test_a_tool_that_a_server_on_the_current_protocol_adds_reaches_the_mod
     assert story(await project.run({}, script, sections=sections))[-1] == ("s__new", "ok", "done")
 
 
+BLOB = {"type": "resource", "resource": {"mimeType": "text/plain", "blob": "cGxhaW4="}}
+
+
 def text(value):
     return {"type": "text", "text": value}
 
@@ -93,6 +101,8 @@ def text(value):
         ({"structuredContent": {"id": 7}}, '{"id": 7}'),
         ({"content": [{"type": "json", "json": [1]}, text("b")]}, '{"type": "json", "json": [1]}\nb'),
         ({"content": "bare"}, "bare"),
+        ({"content": [BLOB], "structuredContent": {"content": [BLOB]}}, "plain"),
+        ({"content": [text("[1]")], "structuredContent": {"rows": [1]}}, "[1]"),
     ],
 )
 def test_all_of_a_result_reaches_the_model_once(result, told):

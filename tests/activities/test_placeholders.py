@@ -93,6 +93,7 @@ async def test_variables_are_read_in_env_url_and_headers_but_not_in_a_command(pr
         ("API_KEY", "hunter2-hunter2", True),
         ("SETTING", "https://db-eu-west-1.example.com/orders", False),
         ("SETTING", f"/srv/{TOKEN}", False),
+        ("SSH_KEY", "/home/alice", False),
     ],
 )
 async def test_a_variable_that_looks_like_a_secret_is_masked_and_withheld(
@@ -120,6 +121,10 @@ URL = "http://127.0.0.1:9"
         ({"command": ["{context.program}"]}, "program"),
         ({"command": ["id"], "secrets": {"T": {"command": ["sh", "-c", "get {context.user}"]}}}, "run as code"),
         ({"command": ["id"], "env": {"P": "{path}"}, "parameters": {"path": None}}, "nothing will fill {path}"),
+        ({"command": ["id", "{contxt.user}"]}, "{context.NAME}"),
+        ({"command": ["id", "{context.users[0]}"]}, "not filled"),
+        ({"command": ["id"], "env": {"A": "${B:?needed}"}}, "not filled"),
+        ({"command": ["id"], "env": {"A": "${B:-${C}}"}}, "not filled"),
         ({"command": ["id"], "cwd": "{context.user}"}, "could lead anywhere"),
         ({"http": {"url": "https://{context.host}/a"}}, "pick the host"),
         ({"http": {"url": "${BASE}{path}"}, "parameters": {"path": None}}, "pick the host"),
@@ -146,6 +151,8 @@ def test_a_server_that_all_runs_share_has_no_context(server):
     "tool",
     [
         {"command": ["awk", "{print}", "{path}"]},
+        {"command": ["python3", "-c", 'print(f"{paths}")', "{path}"], "env": {"FORMAT": "{time} {path}"}},
+        {"http": {"url": URL + "/{path}", "headers": {"Id": "{ab2f6c1e-0b7a-4c11-9d2e-5f0c3a7b9e10}"}}},
         {"command": ["jq", "{paths}", "{path}"]},
         {"command": ["find", "{path}", "-exec", "wc", "{}", ";"]},
         {"command": ["git", "show", "{path}^{tree}", "@{upstream}"]},

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from support import sh
+from support import pending, sh
 from timeward import Agent, TimewardError
 from timeward.activities.models.refusals import refusal_of, refused
 from timeward.testkit import ApiError, ScriptedModel, Turn, assert_well_formed, call, thinking
@@ -225,6 +225,8 @@ HALF = delta(content="Half a")
         (stream(HALF, {"error": {"code": 502, "message": "Upstream error."}}), "unavailable"),
         (stream(HALF, delta("length"), {"error": {"code": 400, "message": "Token limit reached"}}), None),
         (stream({"choices": [{"delta": 5}]}), "tool_error"),
+        (stream(HALF, {"choices": [{"delta": {}, "error": {"code": 502, "message": "Gone."}}]}, USAGE), "unavailable"),
+        (stream(HALF, USAGE, {"object": "error", "message": "The engine died.", "code": 500}), "unavailable"),
     ],
 )
 async def test_a_reply_that_broke_off_gets_another_try_and_its_tokens_count(project, service, broken, failure):
@@ -277,10 +279,15 @@ async def test_a_detail_that_a_server_refuses_is_sent_otherwise_from_then_on(pro
         (429, "Too many tokens, please wait before trying again.", False),
         (400, "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens", False),
         (400, "Invalid 'tools[0].function.name': string too long.", False),
+        (400, "max_tokens exceeds the limit of 8192 tokens", False),
+        (400, "Invalid schema for function 'get_context_length'", False),
     ],
 )
 def test_a_prompt_that_is_too_long_is_told_from_other_errors(status, message, too_long):
-    assert refused(refusal_of([{"error": {"message": message}}], status)).overflow == too_long
+    assert (
+        refused(refusal_of([{"error": {"type": "invalid_request_error", "message": message}}], status)).overflow
+        == too_long
+    )
 
 
 async def test_a_request_over_the_tokens_a_minute_is_compacted(project):
@@ -451,3 +458,46 @@ def test_a_proxy_variable_that_cannot_be_read_is_named_in_one_line(project, no_p
     [line] = project.cli("run", "agent.yaml", "Go.", code=2).err.splitlines()
     assert name in line
     assert "pw9" not in line
+
+
+def piece(arguments, id=None, name=None, index=0):
+    return delta(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
+
+
+@pytest.mark.parametrize(
+    ("pieces", "made"),
+    [
+        ([piece('{"n":', "a", "pay"), piece("1}"), piece('{"n": 1}', "a", "pay")], ["1"]),
+        ([piece('{"n":', "a", "pay"), piece("1}"), piece('{"n": 1}', "a", "pay", index=1)], ["1"]),
+        ([piece("{}", "a", "pay"), piece('{"n":'), piece("1}")], ["1"]),
+        ([piece("{}", "a", "pay"), piece('{"n":1}', "a", "pay")], ["1"]),
+        ([piece('{"n":', "a", "pay"), piece("1}", "b")], ["1"]),
+        ([piece(json.dumps('{"n": 1}'), "a", "pay")], ["1"]),
+        ([piece('{"n":1}', "a", "pay"), piece('{"n":1}', "b", "pay")], ["1", "1"]),
+        ([piece('{"n":1}', "a", "pay"), piece('{"n":2}', "a", "pay")], ["1", "2"]),
+        ([piece('{"n":1}', None, "pay"), piece('{"n":2}', None, "pay")], ["1", "2"]),
+    ],
+)
+async def test_each_call_is_made_once_however_it_is_streamed(project, service, pieces, made):
+    tools = {"pay": sh('echo "$1" >> paid', "{n}", parameters={"n": {"type": "integer"}})}
+    await talk(project, service, stream(*pieces, delta("tool_calls")), ANSWER, tools=tools)
+    assert project.lines("paid") == made
+
+
+async def test_a_run_never_sends_its_model_to_a_server_that_has_taken_its_providers_name(project, service):
+    def agent(url, model):
+        providers = {"vendor": {"api": "openai-chat", "base_url": url}}
+        tools = {"echo": sh("echo fine", approval="human")}
+        return Agent.from_file(project.write(tools, sections={"providers": providers}, model=model))
+
+    service.answers = [CALLS, ANSWER]
+    old = agent(f"{service.url}/old", "vendor:m")
+    async with old.worker():
+        handle = await old.start("Go.")
+        await pending(handle)
+    new = agent(f"{service.url}/new", "vendor:other")
+    async with new.worker():
+        await handle.approve()
+        assert "a deploy has changed" in (await handle.result()).error
+        assert (await new.resume(handle.id)).output == "Done."
+    assert [json.loads(request.body)["model"] for request in service.requests] == ["m", "other"]

@@ -165,6 +165,7 @@ def test_whatever_a_keyword_holds_the_offer_is_valid_or_refused():
         ({"type": "string"}, 3, 3),
         ({"type": "string"}, None, None),
         ({}, "3", "3"),
+        ({"anyOf": [{"properties": {"n": {"type": "integer"}}}, {"type": "object"}]}, {"n": "3"}, {"n": "3"}),
     ],
 )
 def test_a_value_is_read_as_its_schema_says_where_only_one_reading_fits(schema, given, read):
@@ -175,3 +176,15 @@ def test_a_value_is_read_as_its_schema_says_where_only_one_reading_fits(schema, 
 def test_reading_ends_on_a_schema_that_refers_to_itself():
     schema = {"type": "object", "properties": {"a": {"anyOf": [{"$ref": "#/properties/a"}] * 2}}}
     assert read_as(schema, {"a": "3"}) == {"a": "3"}
+
+
+def test_a_null_that_openapi_allows_is_kept():
+    part = {"nullable": True, "allOf": [{"type": "string"}]}
+    assert read_as(offer_of({"properties": {"assignee": part}}).schema, {"assignee": None}) == {"assignee": None}
+
+
+def test_text_that_holds_json_cannot_nest_past_the_limit():
+    given = {}
+    for depth in range(180):
+        given = {"c": json.dumps(given) if depth == 90 else given}
+    assert read_as({"type": "object", "properties": {"c": {"$ref": "#"}}}, given) == given
