@@ -135,7 +135,7 @@ async def test_an_unknown_tool_or_a_wrong_argument_gets_an_error_that_names_the_
 
 
 async def test_blank_text_and_an_empty_reply_are_never_sent_back(project, kit):
-    agent = project.agent(LOOKUP, [["", " \n", call("lookup")], [], "Done."])
+    agent = project.agent(LOOKUP, [["", " \n", call("lookup")], [], [], "Done."])
     assert (await agent.run("Go.", id=project.id)).stop_reason == "end_turn"
     result = await agent.resume(project.id, "And now?")
     assert (result.output, kit.model.rejected) == ("Done.", [])
