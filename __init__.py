@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .client.agent import Agent as Agent
+    from .client.files import Undo as Undo
     from .client.handle import RunHandle as RunHandle
     from .client.plugin import AgentPlugin as AgentPlugin
     from .client.runs import Runs as Runs
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .config.builtins import write_file as write_file
     from .config.functions import ToolContext as ToolContext
     from .config.functions import tool as tool
+    from .config.load import accept_changes as accept_changes
     from .core.errors import InvalidInputError as InvalidInputError
     from .core.errors import LockWaitError as LockWaitError
     from .core.errors import PermanentError as PermanentError
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 # Lazy, so that `timeward --help` and a tool's process do not pay for Temporal and the model SDKs.
 _EXPORTS = {
     "client.agent": "Agent",
+    "client.files": "Undo",
+    "config.load": "accept_changes",
     "client.handle": "RunHandle",
     "client.plugin": "AgentPlugin",
     "client.runs": "Runs",

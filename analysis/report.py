@@ -1,6 +1,8 @@
 """A run as one HTML page that needs nothing else."""
 
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +11,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..core.attempt import MODEL_ROLES
 from ..core.duration import format_duration
+from ..core.mask import Mask, spellings
 from ..core.messages import result_parts
 from ..core.outcome import Json
 from ..core.receipt import Receipt
+from ..core.secrets import guessed_secrets
+from ..core.terminal import clip
 from .stats import time_spent
 
+_PATCH_CHARS = 1_000_000
 _LONGEST_GAP_MS = 5000
 """A longer wait with nothing running, such as for a person, is drawn at this length."""
 
@@ -27,8 +33,8 @@ class _Bar:
     waited_ms: int
 
 
-def render_report(run: Json, receipts: Sequence[Receipt]) -> str:
-    """`run` is what `--json` prints."""
+def render_report(run: Json, receipts: Sequence[Receipt], patch: bytes = b"") -> str:
+    """`run` is what `--json` prints, and `patch` what `diff` does."""
     bars, total = _bars(sorted(receipts, key=lambda receipt: receipt.started_at))
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -37,11 +43,21 @@ def render_report(run: Json, receipts: Sequence[Receipt]) -> str:
         run=run,
         bars=bars,
         total=total,
+        changed=sorted({path for receipt in receipts for path in receipt.changed}),
+        patch=_shown_patch(patch),
         spent=time_spent(receipts),
         duration=format_duration,
         parts=result_parts,
         json=_json,
     )
+
+
+def _shown_patch(patch: bytes) -> str:
+    """A patch for reading: without the content of binary files, within a size, and with secrets masked."""
+    text = re.sub(rb"(?m)^GIT binary patch\n(?:(?!diff --git ).*\n)*", b"(a binary file)\n", patch)
+    secrets = [secret for name, value in os.environ.items() for secret in guessed_secrets(name, value)]
+    mask = Mask(spelling for secret in secrets for spelling in spellings(secret))
+    return clip(mask.text(text.decode(errors="replace")), _PATCH_CHARS)
 
 
 def _json(value: object) -> str:

@@ -5,24 +5,31 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.errors import TimewardError
-from .options import AsJson, By, RunId, RunIds, finish, text_of
+from .options import AsJson, By, RunId, RunIds, arguments_of, finish, text_of
 from .output import exactly, fail, say, say_json, tell
 
 if TYPE_CHECKING:
     from ..client.runs import Runs
 
 Call = Annotated[str | None, typer.Option("--call", metavar="CALL", description="The ID of one call.")]
-Note = Annotated[str, typer.Option(description="Recorded with the answer. The model reads that of a denial.")]
+Note = Annotated[str, typer.Option(description="Recorded with the answer. The model reads it.")]
 
 
-def approve(id: RunId, call: Call = None, by: By = None, note: Note = "", as_json: AsJson = False) -> None:
+def approve(
+    id: RunId,
+    call: Call = None,
+    by: By = None,
+    note: Note = "",
+    input: Annotated[str | None, typer.Option(metavar="JSON", description="Arguments in place of the model's.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Let the call that waits for approval run."""
-    finish(_answer(id, call, approved=True, by=by, note=note, as_json=as_json))
+    finish(_answer(id, call, as_json, approved=True, by=by, note=note, input=arguments_of(input)))
 
 
 def deny(id: RunId, call: Call = None, by: By = None, note: Note = "", as_json: AsJson = False) -> None:
     """Refuse the call that waits for approval. The run goes on without it."""
-    finish(_answer(id, call, approved=False, by=by, note=note, as_json=as_json))
+    finish(_answer(id, call, as_json, approved=False, by=by, note=note))
 
 
 def cancel(ids: RunIds, call: Call = None, as_json: AsJson = False) -> None:
@@ -74,12 +81,12 @@ def send(id: RunId, text: Annotated[str, typer.Argument(metavar="TEXT")], as_jso
     finish(work())
 
 
-async def _answer(id: str, call: str | None, *, approved: bool, by: str | None, note: str, as_json: bool) -> None:
+async def _answer(id: str, call: str | None, as_json: bool, *, approved: bool, **verdict: Any) -> None:
     from ..client.runs import Runs
     from ..core import wire
 
     runs = Runs()
-    approval = await runs.answer(id, call, approved=approved, by=by, note=note)
+    approval = await runs.answer(id, call, approved=approved, **verdict)
     if as_json:
         say_json({**wire.plain(approval), "approved": approved})
     else:

@@ -11,9 +11,9 @@ agent:
 
 tools:
   bash:
-    builtin: bash               # runs as you, with no sandbox
+    builtin: bash               # in a sandbox: it writes only this folder, and sees no credentials
     timeout: 2m                 # the model may ask for up to 30m
-    # approval: human           # ask before each command
+    # approval: {allow: ["pytest *", "git status*"], deny: ["git push*"], else: human}
   read_file: {builtin: read_file}
   write_file: {builtin: write_file}
   edit_file: {builtin: edit_file}

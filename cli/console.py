@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ..client.hosting import Hosting
 from ..client.runs import Runs
 from ..core.errors import TimewardError
 from ..core.events import Event
@@ -21,6 +22,7 @@ from .output import exactly
 from .progress import Progress
 
 T = TypeVar("T")
+_UNCONFINED_CHOICES = ", with no sandbox? [y = yes, a = yes for this run, N = no] "
 
 
 def interactive() -> bool:
@@ -33,6 +35,7 @@ class Console:
     """Takes a run's events: it shows each, and asks the person at the terminal for approvals."""
 
     def __init__(self, *, many: bool = False) -> None:
+        Hosting.has_terminal = interactive()
         self.progress = Progress(many=many)
         self._reading: asyncio.Future[bytes] | None = None
         self._prompts: dict[str, asyncio.Task[None]] = {}
@@ -59,10 +62,13 @@ class Console:
         return typed.decode("utf-8-sig", errors="replace").rstrip("\r\n") if typed else None
 
     async def confirm(self, question: str) -> bool:
+        return await self._answer_to(f"{question} [y/N] ") in ("y", "yes")
+
+    async def _answer_to(self, question: str) -> str:
         # What was typed before the question was shown is no answer to it.
         termios.tcflush(0, termios.TCIFLUSH)
         self._reading = None if self._reading and self._reading.done() else self._reading
-        return (await self.read_line(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+        return (await self.read_line(question) or "").strip().lower()
 
     async def until_interrupted(self, work: Awaitable[T], notice: str = "") -> T | None:
         """Await the work. Ctrl-C cancels it and waits for it to wind up, and a second one leaves at once."""
@@ -97,11 +103,13 @@ class Console:
             await asyncio.sleep(0.1)
             self.progress.prompting = True
             try:
-                approved = await self.confirm(f"Run {approval.tool} with {exactly(approval.input)}?")
+                choices = _UNCONFINED_CHOICES if approval.unconfined else "? [y/N] "
+                answer = await self._answer_to(f"Run {approval.tool} with {exactly(approval.input)}{choices}")
             finally:
                 self.progress.prompting = False
         with suppress(TimewardError):
-            await Runs().answer(approval.run, approval, approved=approved)
+            for_run = approval.unconfined and answer in ("a", "all", "yes for this run")
+            await Runs().answer(approval.run, approval, approved=for_run or answer in ("y", "yes"), for_run=for_run)
 
 
 def _read_line() -> bytes:

@@ -23,3 +23,5 @@ tools:
   publish_notes:
     description: Its program is not installed, which no retry can mend.
     command: [./publish-notes]
+
+  bash: {builtin: bash}

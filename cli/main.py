@@ -9,8 +9,10 @@ import sys
 
 import typer
 
+from ..config.own_files import ChangedFileError, accept
 from ..core.errors import TimewardError
-from . import acting, dlq, reading, running, serving, setup
+from ..core.terminal import inert
+from . import acting, dlq, files, reading, running, serving, setup
 from .output import fail
 
 app = typer.Typer(
@@ -24,6 +26,7 @@ app = typer.Typer(
 for command in (
     *(setup.demo, setup.init, setup.check, setup.schema),
     *(running.run, running.resume, running.chat, running.exec_, running.fork),
+    *(files.diff, files.undo),
     *(serving.worker, serving.start, serving.codec_server),
     *(acting.approve, acting.deny, acting.cancel, acting.send),
     *(
@@ -42,6 +45,22 @@ app.add_typer(dlq.app, name="dlq")
 app.add_typer(serving.server, name="server")
 
 
+def _run() -> None:
+    """Run the command. If a call has changed a file that it loads, a person at the terminal may accept that."""
+    while True:
+        try:
+            return app(prog_name="timeward")
+        except ChangedFileError as changed:
+            import asyncio
+
+            from .console import Console, interactive
+
+            question = f"{changed.path} was changed during {changed.by}. Have you read it, and do you accept it?"
+            if not (interactive() and asyncio.run(Console().confirm(inert(question)))):
+                raise
+            accept(changed.path)
+
+
 def main() -> None:
     # Imports make many objects that all stay, and collecting them is a third of a short command. `finish` turns
     # the collector on again.
@@ -50,7 +69,7 @@ def main() -> None:
     logging.basicConfig(format="[warn] %(message)s")
     logging.getLogger("timeward.temporal").propagate = False
     try:
-        app(prog_name="timeward")
+        _run()
     except TimewardError as error:
         fail(str(error))
         sys.exit(2)

@@ -29,6 +29,7 @@ OtherFile = Annotated[
     typer.Option("--file", description="The agent file, in place of the one remembered. It may loosen approvals."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", description="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", description="Put a file back even if someone else has changed it.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", description="Print only IDs.")]
 AgentName = Annotated[str | None, typer.Option("--agent", description="Only this agent's.")]
 Since = Annotated[str | None, typer.Option(description="A time ago such as 2h, or a date and time.")]

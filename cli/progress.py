@@ -180,7 +180,8 @@ def _receipt_lines(receipt: Receipt) -> list[str]:
     took = format_duration(receipt.duration_ms)
     is_model = receipt.role in MODEL_ROLES
     if receipt.result == "ok":
-        return [] if is_model else [f"[tool] {name} ok in {took}"]
+        changed = f"; changed {one_line(', '.join(receipt.changed), 100)}" if receipt.changed else ""
+        return [] if is_model else [f"[tool] {name} ok in {took}{changed}"]
     doubt = ", outcome unknown" if receipt.outcome_unknown else ""
     tail = one_line(receipt.last_line, 160)
     failed = f"[{'warn' if is_model else 'tool'}] {name} {receipt.failure or 'cancelled'} after {took}{doubt}"

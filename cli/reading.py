@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..core.errors import TimewardError
 from .acting import mention_missing_worker
 from .options import AgentFile, AgentName, AsJson, Quiet, RunId, Since, choice_of, finish, moment_of
 from .output import counted, save, say, say_json, tell
@@ -184,7 +185,10 @@ def report(id: RunId, output: Output = None) -> None:
     async def work() -> None:
         runs = Runs()
         record = await runs.read(id)
-        page = render_report((await runs.result_of(record)).to_dict(), record.receipts)
+        patch = b""
+        with suppress(TimewardError):
+            patch = await runs.diff(id)
+        page = render_report((await runs.result_of(record)).to_dict(), record.receipts, patch)
         if output:
             save(output, page)
         else:

@@ -1,16 +1,20 @@
 """Commands that see a run through: run, resume, chat, exec and fork."""
 
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..core.errors import TimewardError
+from .files import account_of
 from .options import (
     AgentFile,
     AsJson,
     Attach,
     Context,
+    Force,
     NewId,
     OtherFile,
     RunId,
@@ -115,6 +119,11 @@ def fork(
     file: OtherFile = None,
     id: NewId = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", description="Go ahead although writes may be repeated.")] = False,
+    into: Annotated[
+        Path | None, typer.Option(metavar="DIR", description="Work in a new folder, as that step found the workspace.")
+    ] = None,
+    rewind: Annotated[bool, typer.Option("--rewind", description="First undo the later steps in place.")] = False,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps all before a step, and goes on live from there."""
@@ -129,9 +138,27 @@ def fork(
             tell("\n".join(f"  {write}" for write in writes))
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")
-        return await console.drive(
-            runs.fork(run, at=at, new_id=id, repeat_writes=bool(writes), file=file, on_event=console), as_json
+        rewinds = rewind or (not into and not yes and interactive() and await offer_rewind(runs, console))
+        forking = runs.fork(
+            run,
+            at=at,
+            new_id=id,
+            repeat_writes=bool(writes),
+            into=into,
+            rewind=rewinds,
+            force=force,
+            file=file,
+            on_event=console,
         )
+        return await console.drive(forking, as_json)
+
+    async def offer_rewind(runs: Runs, console: Console) -> bool:
+        with suppress(TimewardError):
+            plan = await runs.undo(run, to=at, dry_run=True)
+            if (plan.restored or plan.removed) and (force or not plan.conflicts):
+                tell(f"These files are ahead of step {at}:\n{account_of(plan)}")
+                return await console.confirm("Put them back first?")
+        return False
 
     finish(work())
 

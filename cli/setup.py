@@ -15,26 +15,10 @@ if TYPE_CHECKING:
 
 
 def demo(as_json: AsJson = False) -> None:
-    """See deadlines, a fallback and a dead letter at work. Needs no API key."""
-    from dataclasses import replace
+    """See deadlines, a fallback, a dead letter, the sandbox and an undo at work. Needs no API key."""
+    from .demo import show_demo
 
-    from ..client.agent import Agent
-    from ..config.load import load_file
-    from ..testkit.model import ScriptedModel
-    from ..testkit.script import call
-    from .console import Console
-
-    script = [
-        ["I will check the disk first.", call("disk_space")],
-        ["Now the checkout flow.", call("checkout_flow")],
-        ["That hung, but its fallback answered. Next, the release notes.", call("publish_notes")],
-        "The disk is fine and the shop answers. The checkout flow hangs, and the notes wait for an operator.",
-    ]
-    tell("The model in this demo is scripted. The tools, their processes and Temporal are real.\n")
-    with ScriptedModel(script) as model:
-        agent = Agent.of(replace(load_file(Path(__file__).with_name("demo.yaml")), client_options=model.client_options))
-        console = Console()
-        finish(console.drive(agent.run("Check the release.", on_event=console), as_json))
+    finish(show_demo(as_json))
 
 
 def init(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("agent.yaml")) -> None:
@@ -52,14 +36,21 @@ def check(
     connect: Annotated[
         bool, typer.Option("--connect", description="Start each MCP server, and list its tools.")
     ] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", description="Confirm what a run has changed in the agent's own files.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Validate an agent file or a budget manifest, and print each tool's budget. Exits 1 if a server fails."""
     from dataclasses import asdict
 
     from ..client import checking
-    from ..config.load import load_file
+    from ..config.load import accept_changes, load_file
 
+    for path in accept_changes(file) if accept else ():
+        tell(f"Accepted {path}.")
+    if accept and file.suffix == ".py":
+        return
     definition = load_file(file)
 
     async def work() -> int:
@@ -88,6 +79,8 @@ def _show_check(file: Path, found: "Check") -> None:
     say(f"{file} is valid.")
     if rows:
         table(("TOOL", "CLASS", "EFFECT", "SOFT", "GRACE", "HARD", "RETRIED", "WITH"), rows)
+    if found.confined:
+        say(f"In a sandbox: {', '.join(f'{name} ({label})' for name, label in found.confined.items())}")
     for name, server in found.servers.items():
         for line in _about_server(name, server):
             say(line)

@@ -26,6 +26,7 @@ from ..history.listing import RunSummary
 from ..history.result import Output, RunResult
 from .attachments import Attachment
 from .checking import Check, check
+from .files import Undo
 from .handle import RunHandle, stream_of, typed
 from .hosting import Hosting
 from .runs import Runs
@@ -162,15 +163,45 @@ class Agent(Generic[Output]):
         at: int,
         new_id: str | None = None,
         repeat_writes: bool = False,
+        into: str | PathLike[str] | None = None,
+        rewind: bool = False,
+        force: bool = False,
         loosen: bool = False,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
-        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
+        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`.
+
+        It works in a new folder `into`, which is as that step found the workspace. Or `rewind` undoes the later steps
+        in place, with `force` even where someone else has changed a file.
+        """
         result = await self._runs.fork(
-            id, at=at, new_id=new_id, repeat_writes=repeat_writes, loosen=loosen, deps=deps, on_event=on_event
+            id,
+            at=at,
+            new_id=new_id,
+            repeat_writes=repeat_writes,
+            into=into,
+            rewind=rewind,
+            force=force,
+            loosen=loosen,
+            deps=deps,
+            on_event=on_event,
         )
         return self._typed(result)
+
+    async def diff(self, id: str, step: int | None = None) -> bytes:
+        """What a run, or one of its steps, has changed in its workspace, as a patch."""
+        return await self._runs.diff(id, step)
+
+    async def undo(
+        self, id: str, *, to: int | None = None, redo: bool = False, force: bool = False, dry_run: bool = False
+    ) -> Undo:
+        """Put the files that a run has changed back as step `to` found them, or else as the run did.
+
+        A file that someone else has changed stops it, unless `force` is set. `redo` takes the last undo back, and
+        `dry_run` only says what would be done.
+        """
+        return await self._runs.undo(id, to=to, redo=redo, force=force, dry_run=dry_run)
 
     async def exec(
         self,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ..config import advice
+from ..config import advice, sandboxes
 from ..config.definition import Definition
 from ..config.home import home
 from ..core.outcome import Json
@@ -35,6 +35,8 @@ class Check:
     warnings: list[str]
     withheld: list[str]
     """The variables of this environment that commands do not inherit."""
+    confined: dict[str, str]
+    """By tool or server, the sandbox that it has here."""
     servers: dict[str, ServerCheck | None]
     """None for one that was not started."""
 
@@ -49,12 +51,17 @@ async def check(definition: Definition, *, connect: bool) -> Check:
         tools=advice.budgets(definition),
         warnings=list(advice.warnings(definition)),
         withheld=advice.withheld(definition),
+        confined={
+            (name if member is definition else f"{member.name}/{name}"): sandboxes.label_of(sandbox)
+            for member, name, sandbox in sandboxes.confined(definition)
+        },
         servers={},
     )
     for member in definition.family:
         prefix = "" if member is definition else f"{member.name}/"
         found.servers.update(dict.fromkeys(prefix + name for name in member.file.mcp))
         if connect and member.file.mcp:
+            sandboxes.check_kernel(member, can_ask=True)
             _add(found, await _discover(member, definition), prefix)
     return found
 

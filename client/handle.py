@@ -7,6 +7,7 @@ from typing import Any, Generic
 
 from ..core.events import Event, OnEvent
 from ..core.journal import Approval
+from ..core.outcome import Json
 from ..history.result import Output, RunResult
 from .runs import Runs
 
@@ -51,9 +52,14 @@ class RunHandle(Generic[Output]):
         else:
             await self._runs.cancel_call(self.id, call)
 
-    async def approve(self, call: str | Approval | None = None, *, by: str | None = None, note: str = "") -> Approval:
-        """Let a pending call run. `call` is its ID, and may be left out when only one is pending."""
-        return await self._runs.answer(self.id, call, approved=True, by=by, note=note)
+    async def approve(
+        self, call: str | Approval | None = None, *, by: str | None = None, note: str = "", input: Json | None = None
+    ) -> Approval:
+        """Let a pending call run, with `input` in place of its arguments if that is given. The model reads the note.
+
+        `call` is its ID, and may be left out when only one is pending.
+        """
+        return await self._runs.answer(self.id, call, approved=True, by=by, note=note, input=input)
 
     async def deny(self, call: str | Approval | None = None, *, by: str | None = None, note: str = "") -> Approval:
         """Refuse a pending call. The model reads the note."""

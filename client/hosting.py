@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 from uuid import uuid4
 
 from temporalio.client import Client
@@ -13,6 +13,7 @@ from ..activities.running import RunningAttempt
 from ..config.definition import Definition
 from ..config.home import home
 from ..config.load import load_file
+from ..config.sandboxes import check_kernel, check_workspaces, confined
 from ..core.errors import TimewardError
 from ..core.placement import Placement, own_placement
 from ..history.record import RunRecord
@@ -32,6 +33,9 @@ class Hosting:
     whose server is its own.
     """
 
+    has_terminal: ClassVar[bool] = False
+    """Whether this process asks a person about approvals. The CLI sets it."""
+
     def __init__(
         self, definition: Definition | None = None, *, client: Client | None = None, private_home: Path | None = None
     ) -> None:
@@ -49,6 +53,16 @@ class Hosting:
 
     async def connect(self) -> Connection:
         return self._connection or await connect(self._private_home)
+
+    @property
+    def home(self) -> Path:
+        return self._private_home or home()
+
+    def check_sandboxes(self, definition: Definition, *, can_ask: bool) -> None:
+        """Raise `TimewardError` if the agent's sandboxes could not hold here. The test kit goes on without them."""
+        if not self._private_home:
+            check_kernel(definition, can_ask=can_ask)
+        check_workspaces(definition, self.home)
 
     @property
     def attempts(self) -> list[RunningAttempt]:
@@ -122,6 +136,7 @@ class Hosting:
     async def standing(self, deps: object = None) -> AsyncGenerator[Polling]:
         """Serve all of the agent's runs and dead letters for as long as the block runs."""
         assert self.definition
+        self.check_sandboxes(self.definition, can_ask=False)
         placements = places.standing_placements(self.definition)
         queues = tuple(queue for one in placements for queue in (one.queue, one.dead_letter_queue))
         async with (
@@ -165,10 +180,12 @@ class Hosting:
 
     @asynccontextmanager
     async def _new(self, definition: Definition, deps: object) -> AsyncGenerator[AgentWorker]:
+        ports = (await self.connect()).ports() if any(confined(definition)) else set[int]()
         others = self._workers.on_this_loop()
         worker = AgentWorker(
             definition,
-            self._private_home or home(),
+            self.home,
+            ports=ports,
             deps=deps,
             slots=others[0].environment.slots if others else {},
             keeps_jobs=bool(self._chat),

@@ -53,6 +53,8 @@ from ..worker.starting import send_attachments, start_execution
 from ..workflows.payloads import pack
 from . import starts
 from .attachments import Attachment, Attachments, read_attachments
+from .files import RunFiles, Undo
+from .forking import ForkFiles
 from .hosting import Hosting
 from .missing import missing_workers
 from .service import Need, has_standing_worker, serving
@@ -274,22 +276,42 @@ class Runs:
         at: int,
         new_id: str | None = None,
         repeat_writes: bool = False,
+        into: File = None,
+        rewind: bool = False,
+        force: bool = False,
         file: File = None,
         loosen: bool = False,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Any]:
-        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`."""
-        record = await self.read(run_id)
+        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`.
+
+        It works in a new folder `into`, which is as that step found the workspace. Or `rewind` undoes the later steps
+        in place, with `force` even where someone else has changed a file.
+        """
+        wanted = ForkFiles(step=at, into=Path(into).resolve() if into else None, rewind=rewind, force=force)
+        wanted.check()
+        record = await self._stopped(run_id) if rewind else await self.read(run_id)
         if (writes := await self.writes_of_fork(record, at)) and not repeat_writes:
             remedy = "pass repeat_writes=True to go ahead"
             raise TimewardError(f"{run_id} made writes that a fork may repeat: {', '.join(writes)}; {remedy}")
         agent = self.hosting.definition or await self.hosting.definition_for(record, Path(file) if file else None)
         fork_id = starts.checked_id(new_id, agent.name)
+        if new_id and await self._exists(fork_id):
+            raise TimewardError(f'the ID "{fork_id}" is in use by another run')
+        files = self._files(record)
+        if files.has_snapshots:
+            # In the workspace where the run began, wherever this process is.
+            agent = await self.hosting.definition_for(record, Path(file) if file else None)
+        workspace = agent.workspace
+        agent = agent.moved(wanted.into or workspace)
+        # All that could refuse the fork comes before its files are touched.
+        self.hosting.check_sandboxes(agent, can_ask=self.hosting.has_terminal)
         start = starts.fork_start(record, at, agent.name, await self.hosting.placement_for(agent, deps))
         if file or loosen:
             start = replace(start, loosen=Loosen(agent.revision, whoami()))
         async with serving(self.hosting, _need(fork_id, start, agent, deps)) as service:
+            start = replace(start, remark=await asyncio.to_thread(wanted.prepare, files, workspace))
             for entry in await dead_letters_behind(service.client, record):
                 await self._signal(entry, Forked(fork_id))
             if not await start_and_wait(service, start, on_event, title=record.task):
@@ -301,6 +323,38 @@ class Runs:
         starts.check_forkable(record, at)
         return [*await starts.redriven_writes(await self._client(), record, at), *starts.writes_from(record, at)]
 
+    # The files of a run, by the snapshots on this machine.
+
+    async def diff(self, run_id: str, step: int | None = None) -> bytes:
+        """What a run, or one of its steps, has changed in its workspace, as a patch."""
+        return await asyncio.to_thread(self._files(await self.read(run_id)).diff, step)
+
+    async def undo(
+        self, run_id: str, *, to: int | None = None, redo: bool = False, force: bool = False, dry_run: bool = False
+    ) -> Undo:
+        """Put the files that a run has changed back as step `to` found them, or else as the run did.
+
+        A file that someone else has changed stops it, unless `force` is set. `redo` takes the last undo back, and
+        `dry_run` only says what would be done.
+        """
+        if redo and to is not None:
+            raise TimewardError("give either a step to go back to, or redo")
+        files = self._files(await self._stopped(run_id))
+        return await asyncio.to_thread(files.undo, to, redo=redo, force=force, dry_run=dry_run)
+
+    def _files(self, record: RunRecord) -> RunFiles:
+        return RunFiles(record, self.hosting.home)
+
+    async def _stopped(self, run_id: str) -> RunRecord:
+        """A run that is not running, and is no part of one that is."""
+        record = await self.read(run_id)
+        caller = record.start.caller
+        if record.running:
+            raise TimewardError(f"{run_id} is running; wait for its end, or use `timeward cancel {run_id}`")
+        if caller and await self._exists(caller.run):
+            await self._stopped(caller.run)
+        return record
+
     # Acting on a run that is open. With no worker, it takes effect once the run has one.
 
     async def send(self, run_id: str, text: str) -> None:
@@ -310,9 +364,21 @@ class Runs:
             raise TimewardError(f"{run_id} has ended; to go on, use `timeward resume {run_id} --message TEXT`")
 
     async def answer(
-        self, run_id: str, call: str | Approval | None, *, approved: bool, by: str | None = None, note: str = ""
+        self,
+        run_id: str,
+        call: str | Approval | None,
+        *,
+        approved: bool,
+        by: str | None = None,
+        note: str = "",
+        input: Json | None = None,
+        for_run: bool = False,
     ) -> Approval:
-        """Approve or deny a pending call. `call` is its ID, and may be None when only one is pending."""
+        """Approve or deny a pending call. `call` is its ID, and may be None when only one is pending.
+
+        `input` takes the place of its arguments. `for_run` lets the run's later calls go without a sandbox too, where
+        the system has none.
+        """
         pending = (await self.read(run_id, whole=False)).pending_approvals
         meant = [approval for approval in pending if call in (None, approval, approval.call)]
         if len(meant) != 1:
@@ -320,7 +386,13 @@ class Runs:
             problem = "several calls wait for approval; pick one" if meant else "no such call waits for approval"
             raise TimewardError(f"{run_id}: {problem}" + (f". Pending: {calls}" if calls else ""))
         [approval] = meant
-        if not await self._signal(approval.run, Verdict(approval.token, approved, by or whoami(), note[:_NOTE_CHARS])):
+        verdict = Verdict(approval.token, approved, by or whoami(), note[:_NOTE_CHARS])
+        verdict = replace(verdict, for_run=for_run and approval.unconfined)
+        if input is not None:
+            verdict = replace(
+                verdict, input=starts.corrected(await self.read(approval.run, whole=False), approval, input)
+            )
+        if not await self._signal(approval.run, verdict):
             raise TimewardError(f"{approval.run} has ended")
         # The server holds a signal back from history while a workflow task runs.
         while approval in (record := await self.read(approval.run, whole=False)).pending_approvals:
@@ -329,7 +401,9 @@ class Runs:
             logger.warning("%s is a sub-agent from before the upgrade, so it ends without this call", approval.run)
         if (first := record.last.verdicts.get(approval.token)) and first.approved != approved:
             raise TimewardError(f"{run_id}: {first.by} has just {'denied' if approved else 'approved'} this call")
-        return approval
+        if first and first.input != verdict.input:
+            raise TimewardError(f"{run_id}: {first.by} has just approved this call with other arguments")
+        return approval if verdict.input is None else replace(approval, input=verdict.input)
 
     async def cancel_call(self, run_id: str, call: str) -> None:
         """Cancel one call, and let the run go on."""
@@ -544,6 +618,8 @@ class Runs:
             loosen = loosen and replace(loosen, queue=None)
         start = await starts.continuation(await self._client(), record, need.placement, message)
         start = replace(start, loosen=loosen, attachments=attached.parcel)
+        if record.opening and record.opening.manifest.snapshots:
+            start = replace(start, remark=await asyncio.to_thread(self._files(record).account_of_undos))
         async with serving(self.hosting, need) as service:
             return await start_and_wait(service, start, on_event, title=record.task, pages=attached.pages)
 

@@ -91,6 +91,7 @@ class Service:
         need = self._need
         worker = None
         if definition := await need.definition():
+            self.hosting.check_sandboxes(definition, can_ask=self.hosting.has_terminal or need.winding_up)
             elsewhere = definition.uses_local_files and need.tool_queue != places.own_host_queue(definition)
             if elsewhere and not await self._tools_are_served():
                 raise TimewardError(f"{need.run_id} must run where its files are; start a worker for {need.tool_queue}")

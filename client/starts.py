@@ -15,13 +15,14 @@ from temporalio.client import Client
 from ..core import wire
 from ..core.digest import ID_CHARS
 from ..core.errors import TimewardError
-from ..core.journal import Attached
+from ..core.journal import Approval, Attached
 from ..core.outcome import Json
 from ..core.placement import Placement
 from ..core.protocol import MAX_TEXT_BYTES, Origin, Redriving, Settlement, Start, first_start
+from ..core.reading import read_as
 from ..core.state import State
 from ..core.terminal import encodable
-from ..core.typed import storable
+from ..core.typed import problems_of, storable, validator_of
 from ..history.read import NotFoundError, read_run
 from ..history.record import RunRecord
 from ..history.repeats import redrives_in_doubt
@@ -30,6 +31,7 @@ from .attachments import Attachments
 _CONTEXT_BYTES = 100_000
 _TEXT_AS_JSON_BYTES = 1_500_000
 _SETTLEMENT_BYTES = 250_000
+_CORRECTION_BYTES = 250_000
 
 
 def checked_text(text: object, what: str) -> str:
@@ -54,6 +56,19 @@ def checked_arguments(arguments: object) -> Json:
         return storable(json.loads(to_json(cast(Json, arguments))))
     except ValueError as error:
         raise TimewardError(f"input is stored with the run, so it must be JSON ({error})") from None
+
+
+def corrected(record: RunRecord, approval: Approval, arguments: object) -> Json:
+    """A person's arguments for a pending call. Raises `TimewardError` unless the tool would take them."""
+    if record.last.failed_call:
+        raise TimewardError(f"{record.id} is a dead letter; deny this, and use `timeward dlq redrive --input`")
+    checked = checked_arguments(arguments)
+    if len(to_json(checked)) > _CORRECTION_BYTES:
+        raise TimewardError("input is over the limit of 250 KB")
+    spec = record.opening and record.opening.manifest.tools.get(approval.tool)
+    if spec and (problem := problems_of(validator_of(spec.schema), read_as(spec.schema, checked))):
+        raise TimewardError(f"input does not fit {approval.tool} ({problem}); the call still waits")
+    return checked
 
 
 def checked_id(run_id: object, agent: str) -> str:

@@ -6,11 +6,15 @@ from collections.abc import Iterator, Mapping
 from ..core import secrets
 from ..core.budget import resolve_budget
 from ..core.duration import format_duration
+from ..core.errors import TimewardError
 from ..core.manifest import ToolSpec, server_of
 from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
+from . import kernel
 from .definition import Definition, Tool
+from .home import home
 from .policies import is_predicate
+from .sandboxes import check_workspaces, confined, label_of
 from .templates import unfilled_words, variable_uses
 
 _UNKNOWN_OUTCOME = ("timeout", "stalled", "worker_lost")
@@ -47,6 +51,7 @@ def budgets_of(tools: Mapping[str, Tool]) -> dict[str, Json]:
                 "class": policy.class_name,
                 "retried": retried(policy),
                 "approval": next((gate.tool if gate.by == "tool" else gate.by for gate in spec.gates), None),
+                "sandbox": tool.sandbox and label_of(tool.sandbox),
                 "reset": spec.reset,
                 "fallback": spec.fallback,
             }
@@ -60,6 +65,7 @@ def withheld(definition: Definition) -> list[str]:
 
 def warnings(definition: Definition) -> Iterator[str]:
     yield from _about_models(definition)
+    yield from _about_sandboxes(definition)
     unset = [use for use in variable_uses(definition.file) if use.default is None and use.name not in os.environ]
     yield from dict.fromkeys(f"{use.owner}: the variable {use.name} is not set here" for use in unset)
     for tool in definition.tools.values():
@@ -73,6 +79,19 @@ def warnings(definition: Definition) -> Iterator[str]:
         for name in definition.budget_only:
             if server_of(name) not in definition.file.mcp:
                 yield f"{name}: it has a budget but nothing to run, so the model is not offered it"
+
+
+def _about_sandboxes(definition: Definition) -> Iterator[str]:
+    if all(sandbox.wrap for _, _, sandbox in confined(definition)):
+        return
+    if not kernel.landlock_version():
+        yield "this system cannot confine files: a terminal asks before each such call; set `sandbox: none`, or `wrap`"
+    elif gaps := kernel.gaps():
+        yield f"this kernel is too old for the sandbox to enforce its rules on {', '.join(gaps)}"
+    try:
+        check_workspaces(definition, home())
+    except TimewardError as refusal:
+        yield f"a run would be refused: {refusal}"
 
 
 def _about_models(definition: Definition) -> Iterator[str]:

@@ -15,7 +15,7 @@ from ..core.offer import Offer
 from ..core.outcome import Json
 from ..core.secrets import looks_secret
 from .functions import Function
-from .schema import AgentFile, ToolSection
+from .schema import AgentFile, SandboxSection, ToolSection
 from .templates import variable_uses
 
 
@@ -32,6 +32,7 @@ class Tool:
     inline: bool = False
     slots: dict[str, int] = field(default_factory=dict[str, int])
     """The `max_concurrent` limits that it counts towards, by the tool or class that sets each."""
+    sandbox: SandboxSection | None = None
     offer: Offer | None = None
     """For an MCP server's tool: how the schema in `spec` relates to the server's own."""
 
@@ -52,6 +53,8 @@ class Definition:
     path: Path | None = None
     changed_at: int = 0
     """When the newest of its files was written, in milliseconds."""
+    own_files: tuple[str, ...] = ()
+    """Its file, those that it extends, and the modules of its Python tools."""
     agents: dict[str, "Definition"] = field(default_factory=dict[str, "Definition"])
     """Sub-agents, by tool name. Tools that name the same file share one."""
     budget_only: dict[str, Tool] = field(default_factory=dict[str, Tool])
@@ -84,6 +87,16 @@ class Definition:
             any(tool.spec.kind in ("command", "builtin") for tool in self.tools.values())
             or any(server.command for server in self.file.mcp.values())
             or any(agent.uses_local_files for agent in self.agents.values())
+        )
+
+    @property
+    def writes_files(self) -> bool:
+        """Whether the model of this agent, or of a sub-agent, has a built-in tool that writes."""
+        tools = [tool for agent in self.family for tool in agent.tools.values()]
+        return any(
+            tool.section.builtin in ("write_file", "edit_file")
+            or (tool.section.builtin == "bash" and tool.spec.policy.effect != "read")
+            for tool in tools
         )
 
     @property

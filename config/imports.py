@@ -7,18 +7,33 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from .own_files import check_unchanged
+
 
 def import_object(reference: str, folder: Path) -> Any:
-    module, _, name = reference.partition(":")
-    module = module.removesuffix(".py").replace("/", ".")
+    module, name = _parts_of(reference)
     if not module or not name:
         raise ValueError('write it as "module:name"')
+    for path in files_behind(reference, folder):
+        check_unchanged(path)
     if str(folder) in sys.path:
         sys.path.remove(str(folder))
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     _forget_namesake(module.partition(".")[0], folder)
     return reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def files_behind(reference: str, folder: Path) -> list[str]:
+    """The files in a folder that importing a module would run, or would run in their place if they were made."""
+    parts = _parts_of(reference)[0].split(".")
+    stems = [folder.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
+    return [file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py")]
+
+
+def _parts_of(reference: str) -> tuple[str, str]:
+    module, _, name = reference.partition(":")
+    return module.removesuffix(".py").replace("/", "."), name
 
 
 def _forget_namesake(package: str, folder: Path) -> None:

@@ -46,7 +46,8 @@ def layers_of(source: Source) -> list[Source]:
 def _extend(layers: list[Source], source: Source, chain: list[Path], done: set[Path]) -> None:
     source = _validated(source)
     for index, name in enumerate(source.data.get("extends", [])):
-        path = (source.folder / Path(name).expanduser()).resolve()
+        named = source.folder / Path(name).expanduser()
+        path = named.resolve()
         key = ("extends", index) if len(source.data["extends"]) > 1 else ("extends",)
         if path in chain:
             cycle = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
@@ -62,7 +63,7 @@ def _extend(layers: list[Source], source: Source, chain: list[Path], done: set[P
             raise TimewardError(
                 source.problem(key, f"{name}: {error.strerror}; paths are relative to this file")
             ) from None
-        _extend(layers, parent, [*chain, path], done)
+        _extend(layers, replace(parent, paths=(*parent.paths, os.path.abspath(named))), [*chain, path], done)
     layers.append(source)
 
 
@@ -127,6 +128,8 @@ def overlay(base: Json, layer: Json, depth: int = 2) -> Json:
         merged = {key: value for key, value in merged.items() if key not in IMPLEMENTATIONS or key in layer}
     for key, value in layer.items():
         deep = isinstance(value, dict) and isinstance(merged.get(key), dict) and not (depth and key in _WHOLE)
+        if key == "sandbox" and deep and ("wrap" in value or "wrap" in merged[key]):
+            deep = False
         merged[key] = overlay(merged[key], cast(Json, value), depth + 1) if deep else value
     return merged
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast
 
 from ..core.errors import TimewardError
 from ..core.manifest import TOOL_NAME, Manifest
@@ -17,19 +18,23 @@ from ..core.usage import Allowance
 from .builtins import Builtin
 from .code import Code, SubAgent
 from .definition import Definition, Tool
-from .imports import import_object
+from .functions import Function
+from .imports import files_behind, import_object
 from .keys import MisconfiguredError, under
 from .layers import folder_of, layers_of, merge, read_file
 from .links import check_links
 from .models import model_specs, options_of
+from .own_files import ChangedFileError, accept, check_unchanged
 from .policies import policy_of, predicate_name, settings_of
 from .prices import has_price
-from .schema import AgentFile, ToolSection
+from .sandboxes import with_guards
+from .schema import AgentFile, ApprovalFunction, ApprovalRules, BudgetSection, ToolSection
 from .source import Source, blame
 from .templates import check_server
 from .tools import budgeted_tool, build_tool, check_schema, class_of, kind_of
 
 MAX_AGENT_DEPTH = 4
+_PREDICATE_KEYS = {"class": "quick_read", "hidden": True, "approval": "none"}
 _ANSWER_AS_JSON = "When you are done, answer with JSON alone, which must be valid against this schema:"
 
 
@@ -48,7 +53,24 @@ class _Loading:
 
 def load_file(path: Path, workspace: Path | None = None) -> Definition:
     """Load an agent file. `workspace` is where its tools work, unless the file says otherwise."""
-    return _define(layers_of(read_file(path)), Code(), _Loading(path.resolve(), workspace or Path.cwd()))
+    return with_guards(_define(layers_of(read_file(path)), Code(), _Loading(path.resolve(), workspace or Path.cwd())))
+
+
+def accept_changes(file: str | os.PathLike[str]) -> list[str]:
+    """Confirm what calls have changed in an agent's file and all that it loads, or in a module. Returns those files."""
+    accepted: list[str] = []
+    while True:
+        try:
+            if Path(file).suffix == ".py":
+                check_unchanged(file)
+            else:
+                load_file(Path(file))
+            return accepted
+        except ChangedFileError as changed:
+            if changed.path in accepted:
+                raise
+            accept(changed.path)
+            accepted.append(changed.path)
 
 
 def load_code(document: Json, code: Code, path: Path | None = None) -> Definition:
@@ -58,10 +80,12 @@ def load_code(document: Json, code: Code, path: Path | None = None) -> Definitio
     extends = [more] if isinstance(more, str) else list(map(str, more))
     if path:
         read_file(path)
-        extends.append(str(path.resolve()))
+        extends.append(os.path.abspath(path))
     *earlier, last = layers_of(Source("Agent()", here, {**document, "extends": extends}))
     shipped, decorators = layers_of(Source("@tool", here, {"tools": code.entries}))
-    return _define([shipped, decorators, *earlier[1:], last], code, _Loading(path and path.resolve(), here))
+    return with_guards(
+        _define([shipped, decorators, *earlier[1:], last], code, _Loading(path and path.resolve(), here))
+    )
 
 
 def _define(layers: list[Source], code: Code, loading: _Loading) -> Definition:
@@ -77,14 +101,22 @@ def _imported(layers: list[Source], code: Code) -> Source:
     file = merge(layers)
     for name, section in file.tools.items():
         if section.python and name not in code.objects:
-            try:
-                function = import_object(section.python, folder_of(layers, "tools", name, "python"))
-                code.add(function, name=name)
-            except (Exception, SystemExit) as error:
-                cause = f"{type(error).__name__}: {error}"
-                problem = f"cannot import {section.python} ({cause}); it is looked for beside this file"
-                raise MisconfiguredError(("tools", name, "python"), problem) from None
+            with under("tools", name, "python"):
+                code.add(_import(section.python, folder_of(layers, "tools", name, "python")), name=name)
     return layers_of(Source("@tool", layers[-1].folder, {"tools": code.entries}))[-1]
+
+
+def _import(reference: str, folder: Path) -> Function:
+    try:
+        function = import_object(reference, folder)
+    except ChangedFileError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"cannot import {reference} ({cause}); it is looked for beside this file") from None
+    if not callable(function) and not isinstance(function, SubAgent):
+        raise ValueError(f"{reference} is not a function")
+    return cast(Function, function)
 
 
 def _assemble(layers: list[Source], code: Code, loading: _Loading) -> Definition:
@@ -118,6 +150,7 @@ def _assemble(layers: list[Source], code: Code, loading: _Loading) -> Definition
                 tools.update(_predicate(file, tools[name]))
             else:
                 budget_only[name] = budgeted_tool(file, name, "command", section, folder)
+    tools |= _named_predicates(file, layers)
     _check_servers(file)
     manifest = _manifest(file, tools, path.stem if path else "agent")
     check_links(manifest, file.mcp, {name: tool.spec for name, tool in budget_only.items()})
@@ -129,6 +162,7 @@ def _assemble(layers: list[Source], code: Code, loading: _Loading) -> Definition
         workspace=workspace,
         path=path,
         changed_at=_changed_at(layers, tools.values(), agents.values()),
+        own_files=_own_files(layers, tools.values()),
         agents=agents,
         budget_only=budget_only,
     )
@@ -143,6 +177,21 @@ def _changed_at(layers: list[Source], tools: Iterable[Tool], agents: Iterable[De
         with suppress(TypeError, OSError):
             times.append(os.stat(inspect.getfile(function)).st_mtime_ns // 1_000_000)
     return max(times)
+
+
+def _own_files(layers: list[Source], tools: Iterable[Tool]) -> tuple[str, ...]:
+    """The files that hold the agent's rules. Raises `ChangedFileError` for one that a call has changed."""
+    files = [path for layer in layers[1:] for path in layer.paths]
+    for tool in tools:
+        if tool.section.python:
+            files += files_behind(tool.section.python, tool.folder)
+        with suppress(TypeError):
+            if tool.function and os.path.isfile(module := inspect.getfile(inspect.unwrap(tool.function))):
+                files.append(os.path.abspath(module))
+    own = tuple(dict.fromkeys(files))
+    for path in own:
+        check_unchanged(path)
+    return own
 
 
 def _sub_agent(path: Path, workspace: Path, caller: _Loading) -> Definition:
@@ -166,14 +215,26 @@ def _predicate(file: AgentFile, tool: Tool) -> dict[str, Tool]:
     predicate = settings_of(file, tool.spec.policy.class_name, tool.section).get("approval")
     if not callable(predicate):
         return {}
-    keys = {
-        "class": "quick_read",
-        "hidden": True,
-        "approval": "none",
-        "isolation": "inline" if tool.inline else "process",
-    }
+    section = ToolSection.model_validate(_PREDICATE_KEYS | {"isolation": "inline" if tool.inline else "process"})
     name = predicate_name(tool.spec.name)
-    return {name: build_tool(file, name, "python", ToolSection.model_validate(keys), tool.folder, function=predicate)}
+    return {name: build_tool(file, name, "python", section, tool.folder, function=predicate)}
+
+
+def _named_predicates(file: AgentFile, layers: list[Source]) -> dict[str, Tool]:
+    """The hidden tool for each predicate that the file names, wherever it does."""
+    places: dict[tuple[str, ...], BudgetSection] = {("defaults",): file.defaults}
+    for key, sections in (("classes", file.classes), ("tools", file.tools), ("mcp", file.mcp)):
+        places |= {(key, name): section for name, section in sections.items()}
+    tools: dict[str, Tool] = {}
+    for place, section in places.items():
+        if isinstance(section.approval, ApprovalFunction):
+            reference = section.approval.python
+            folder = folder_of(layers, *place, "approval")
+            own = ToolSection.model_validate(_PREDICATE_KEYS | {"python": reference, "isolation": "process"})
+            with under(*place, "approval"):
+                name = predicate_name(reference)
+                tools[name] = build_tool(file, name, "python", own, folder, function=_import(reference, folder))
+    return tools
 
 
 def _check_servers(file: AgentFile) -> None:
@@ -184,6 +245,12 @@ def _check_servers(file: AgentFile) -> None:
                 raise ValueError("use up to 32 letters, digits, - and single _ between them for a server's name")
             if bool(server.command) == bool(server.url):
                 raise ValueError("give either command or url")
+            if server.url and server.sandbox and server.sandbox != "none":
+                raise MisconfiguredError(("sandbox",), "only a server on stdio has one; remove this")
+            if isinstance(server.approval, ApprovalRules):
+                raise MisconfiguredError(
+                    ("approval",), "rules match a command or a path; write {python: module:function}"
+                )
             check_server(server)
 
 

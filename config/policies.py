@@ -1,11 +1,13 @@
 """A tool's policy: its own keys over its class, over `defaults`."""
 
+import re
 from dataclasses import replace
 
 from ..core.budget import Limits, capped_grace, hard_after
 from ..core.manifest import Gate
 from ..core.outcome import Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
+from ..core.rules import Rules
 from .layers import HARD, SOFT, as_layer, overlay
 from .schema import AgentFile, BudgetSection
 
@@ -40,8 +42,8 @@ def policy_of(settings: Json, class_name: str) -> Policy:
 
 
 def predicate_name(tool: str) -> str:
-    """The name of the hidden tool that runs a tool's approval predicate. No tool of a user's can have it."""
-    return f"{tool}.approval"
+    """The name of the hidden tool that runs a predicate, by its tool or its `module:function`. No user's has it."""
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '.', tool)}.approval"
 
 
 def is_predicate(name: str) -> bool:
@@ -54,6 +56,13 @@ def gates_of(settings: Json, tool: str) -> tuple[Gate, ...]:
         return ()
     if approval == "human":
         gate = Gate("human")
+    elif callable(approval):
+        gate = Gate("predicate", predicate_name(tool))
+    elif "python" in approval:
+        gate = Gate("predicate", predicate_name(approval["python"]))
+    elif "tool" in approval:
+        gate = Gate("tool", approval["tool"])
     else:
-        gate = Gate("predicate", predicate_name(tool)) if callable(approval) else Gate("tool", approval["tool"])
+        rules = Rules(tuple(approval.get("allow", ())), tuple(approval.get("deny", ())), approval.get("else", "human"))
+        gate = Gate("rules", rules=rules)
     return (replace(gate, timeout_ms=settings.get("approval_timeout_ms", gate.timeout_ms)),)

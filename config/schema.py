@@ -5,7 +5,17 @@ import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from ..core.duration import parse_duration
@@ -13,6 +23,7 @@ from ..core.errors import suggest
 from ..core.models import Medium
 from ..core.outcome import Failure, Json
 from ..core.policy import Effect, Then
+from ..core.rules import Ruling
 
 _YEAR_MS = 366 * 86_400_000
 
@@ -139,7 +150,67 @@ class ApprovalTool(Section):
     tool: str
 
 
+class ApprovalFunction(Section):
+    """A predicate that says when to ask a person."""
+
+    python: str = Field(description="module:function, imported from this file's folder.")
+
+
+class ApprovalRules(Section):
+    """Patterns that decide most calls, with * for any text."""
+
+    allow: Names = []
+    deny: Names = []
+    otherwise: Annotated[Ruling, _WORD] = Field(default="human", alias="else")
+
+
+def _approval_form(value: object) -> str:
+    """Which form of `approval` is meant, so that a mistake is reported for that one."""
+    if callable(value):
+        return "predicate"
+    keys = cast(Json, value) if isinstance(value, dict) else getattr(type(value), "model_fields", None)
+    if keys is None:
+        return "word"
+    return next((f"by {key}" for key in ("tool", "python") if key in keys), "rules")
+
+
+class SandboxSection(Section):
+    """How a sandbox differs from the default one. Paths are relative to the workspace."""
+
+    write: Names = Field(default=[], description="More that it may write.")
+    read: Names = Field(default=[], description="Hidden paths that it may read all the same.")
+    hide: Names = Field(default=[], description="More that it cannot read.")
+    network: Annotated[Literal["open", "none"], _WORD] = "open"
+    wrap: Argv | None = Field(default=None, description="A sandbox of your own: this goes before the command.")
+
+    @model_validator(mode="after")
+    def _wrap_stands_alone(self) -> Self:
+        if self.wrap and self.model_fields_set != {"wrap"}:
+            raise ValueError("`wrap` takes the place of timeward's sandbox, so the other keys would do nothing")
+        return self
+
+
+def _sandbox_word(value: object) -> object:
+    word = _lower(value)
+    if word is True or word == "default":
+        return {}
+    if isinstance(word, str) and word != "none":
+        raise ValueError("write none, default, or a mapping such as {network: none}")
+    return "none" if word is False else word
+
+
+Sandbox = Annotated[Literal["none", "default"] | SandboxSection, BeforeValidator(_sandbox_word)]
 Predicate = Annotated[Callable[..., object], WithJsonSchema({"not": {}})]
+
+
+Approver = Annotated[
+    Annotated[Literal["human", "none"], _WORD, Tag("word")]
+    | Annotated[ApprovalTool, Tag("by tool")]
+    | Annotated[ApprovalFunction, Tag("by python")]
+    | Annotated[ApprovalRules, Tag("rules")]
+    | Annotated[Predicate, Tag("predicate")],
+    Discriminator(_approval_form),
+]
 
 
 class BudgetSection(Section):
@@ -160,10 +231,11 @@ class BudgetSection(Section):
     max_retries: Count | None = None
     effect: Annotated[Effect, _WORD] | None = None
     failures: dict[FailureName, FailureSection] = {}
-    approval: Annotated[Literal["human", "none"], _WORD] | ApprovalTool | Predicate | None = None
+    approval: Approver | None = None
     approval_timeout_ms: Deadline | None = None
     max_concurrent: Positive | None = Field(default=None, description="Attempts at once on one worker.")
     isolation: Annotated[Literal["process", "inline"], _WORD] | None = None
+    sandbox: Sandbox | None = None
 
     @model_validator(mode="after")
     def _deadlines_agree(self) -> Self:
@@ -310,6 +382,7 @@ class AgentSection(Section):
     output_schema: Json | None = None
     workspace: str | None = None
     local_files: bool | None = Field(default=None, description="Keep a run's calls on the host where it began.")
+    snapshots: bool | None = Field(default=None, description="Save the workspace around each call that may write.")
     history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(
         default=4000, description="Continue as new beyond this."
     )

@@ -10,6 +10,7 @@ import yaml
 
 from ..core.errors import TimewardError
 from ..core.outcome import Json
+from .own_files import check_unchanged
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
@@ -27,6 +28,8 @@ class Source:
     root: yaml.Node | None = None
     changed_at: int = 0
     """When its file was written, in milliseconds."""
+    paths: tuple[str, ...] = ()
+    """Those by which its file was reached."""
 
     def find(self, key: Key) -> tuple[int, int]:
         """How many parts of the key this layer has, and the line of the last of them."""
@@ -87,6 +90,7 @@ def _keep_as_text(node: yaml.Node, of_mapping: bool) -> None:
 
 def read_source(path: Path) -> Source:
     """Read one file. Raises `OSError` if it cannot be read, so that the caller can say who asked for it."""
+    check_unchanged(path)
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
         changed_at = os.fstat(file.fileno()).st_mtime_ns // 1_000_000
@@ -96,7 +100,7 @@ def read_source(path: Path) -> Source:
         _check_size(path, content)
         loader = _Loader(content)
         root = loader.get_single_node()
-        source = Source(str(path), path.resolve().parent, None, root, changed_at)
+        source = Source(str(path), path.resolve().parent, None, root, changed_at, paths=(os.path.abspath(path),))
         if root is None:
             return source
         _check_keys(source, root, ())

@@ -15,7 +15,7 @@ from .functions import Function
 from .keys import MisconfiguredError, under
 from .layers import IMPLEMENTATIONS
 from .policies import gates_of, policy_of, settings_of
-from .schema import AgentFile, BudgetSection, McpSection, ToolSection
+from .schema import AgentFile, ApprovalRules, BudgetSection, McpSection, ToolSection
 from .signature import Signature
 from .templates import check_tool
 
@@ -95,6 +95,10 @@ def build_tool(
         raise MisconfiguredError(("parameters",), f"a {kind} tool has parameters of its own; remove these")
     if section.isolation == "inline" and kind != "python":
         raise MisconfiguredError(("isolation",), "only a Python tool can run inline; remove this")
+    if section.sandbox and section.sandbox != "none" and kind != "command" and section.builtin != "bash":
+        raise MisconfiguredError(("sandbox",), "only bash, a command and an MCP server on stdio have one; remove this")
+    if isinstance(section.approval, ApprovalRules) and kind not in ("command", "builtin"):
+        raise MisconfiguredError(("approval",), "rules match a command or a path; write {python: module:function} here")
     if section.max_concurrent and kind == "agent":
         raise MisconfiguredError(("max_concurrent",), "a sub-agent takes no slot; set this on its tools")
     _check_parameters(section)

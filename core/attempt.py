@@ -1,10 +1,11 @@
 """One try at a tool or a model, as the workflow asks for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from .budget import Budget, TimeLeft
 from .outcome import IMAGE_BYTES, OUTPUT_CHARS, Call
+from .rules import Rules
 from .wire import Tagged
 
 Role = Literal["call", "fallback", "reset", "approval", "notice", "redrive", "model", "summary"]
@@ -47,6 +48,12 @@ class Attempt(Tagged):
     saw_mask: bool = False
     check_only: bool = False
     """Validate the arguments and run nothing."""
+    rules: Rules | None = None
+    """With `check_only`: say what these rules make of the call."""
+    aftermath: bool = False
+    """With `check_only`: find out which files this attempt has changed, now that its worker is lost."""
+    above: dict[str, int] = field(default_factory=dict[str, int])
+    """For a sub-agent or a dead letter: by run, the step that it is a part of."""
 
     long_reply: bool = False
     """An earlier reply of the model's was cut off, so allow a longer one."""

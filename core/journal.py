@@ -225,6 +225,8 @@ class Approval:
     input: Json
     token: str
     expires_at: int
+    unconfined: bool = False
+    """It is asked about because the system cannot give the tool its sandbox."""
 
 
 @dataclass(frozen=True)
@@ -235,6 +237,10 @@ class Verdict:
     approved: bool
     by: str
     note: str = ""
+    input: Json | None = None
+    """The arguments to run the call with, in place of the model's."""
+    for_run: bool = False
+    """The run's later calls may go without a sandbox too."""
 
 
 @dataclass(frozen=True)

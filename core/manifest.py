@@ -13,6 +13,7 @@ from .budget import Limits, hard_after
 from .models import ModelSpec, split_model
 from .outcome import Json
 from .policy import Policy
+from .rules import Rules
 from .usage import Allowance
 
 Kind = Literal["command", "python", "http", "builtin", "mcp", "agent"]
@@ -29,16 +30,22 @@ def server_of(tool: str) -> str:
 
 @dataclass(frozen=True)
 class Gate:
-    """Who must agree before a call: a person, a tool's success, or a person whenever a predicate says so."""
+    """Who must agree before a call: a person, a tool's success, or a person whenever a predicate or rules say so.
 
-    by: Literal["human", "tool", "predicate"]
+    `unconfined` asks a person, since the system cannot give the tool its sandbox.
+    """
+
+    by: Literal["human", "tool", "predicate", "rules", "unconfined"]
     tool: str = ""
     timeout_ms: int = 86_400_000
+    rules: Rules | None = None
 
     def is_met_by(self, gates: Iterable["Gate"]) -> bool:
-        """Whether a call that has passed those gates has passed this one. A predicate can only ask a person."""
+        """Whether a call that has passed those gates has passed this one."""
+        can_deny = self.by == "tool" or (self.rules and (self.rules.deny or self.rules.otherwise == "deny"))
         return any(
-            (gate.by, gate.tool) == (self.by, self.tool) or (gate.by == "human" and self.by == "predicate")
+            (gate.by, gate.tool, gate.rules) == (self.by, self.tool, self.rules)
+            or (gate.by == "human" and not can_deny)
             for gate in gates
         )
 
@@ -84,6 +91,11 @@ class ToolSpec:
             if name in self.parameters
         }
 
+    def only_reads_a_job(self, arguments: Json) -> bool:
+        """Whether this is `bash`, and the call asks for a background job's output and nothing else."""
+        is_bash = self.kind == "builtin" and "job" in self.parameters
+        return is_bash and bool(arguments.get("job")) and not arguments.get("command") and not arguments.get("stop")
+
     def limits_for(self, arguments: Json) -> Limits:
         """The tool's limits, with the deadline that the model asked for if it may ask."""
         limits = self.policy.limits
@@ -117,6 +129,7 @@ class Manifest:
     output_schema: Json | None = None
     on_dead_letter: str | None = None
     on_approval: str | None = None
+    snapshots: bool = False
 
     @property
     def offered(self) -> list[ToolSpec]:

@@ -74,6 +74,12 @@ class Outcome:
     """Images and PDFs, as blocks."""
     masked: bool = False
     """A secret was masked in `text`."""
+    sandbox: str | None = None
+    changed: tuple[str, ...] = ()
+    """The first of the paths that it has changed in the workspace."""
+    changed_count: int = 0
+    notice: str = ""
+    """For whoever watches the run."""
     started_at: int = 0
     duration_ms: int = 0
     queued_ms: int = 0

@@ -57,6 +57,8 @@ class Caller:
     revision_queue: str | None = None
     family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     output_chars: int = OUTPUT_CHARS
+    steps: dict[str, int] = field(default_factory=dict[str, int])
+    """By run, the step of this caller, and of those above it."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,8 @@ class Start:
     state: State
     span: Span
     task: str = ""
+    remark: str = ""
+    """What the model is to be told of its files."""
     attachments: Parcel | None = None
     context: Any = None
     call: Call | None = None
@@ -227,6 +231,8 @@ class FailedCall:
     context: Any = None
     tool_queue: str | None = None
     saw_mask: bool = False
+    above: dict[str, int] = field(default_factory=dict[str, int])
+    """By run, the steps of its run's callers."""
     forks: tuple[str, ...] = ()
     """Those that an earlier execution of this dead letter was told of."""
 

@@ -43,6 +43,9 @@ class Receipt:
     redriven_by: str | None = None
     dead_letter: str | None = None
     usage: Usage | None = None
+    sandbox: str | None = None
+    changed: tuple[str, ...] = ()
+    changed_count: int = 0
 
     @property
     def last_line(self) -> str:
@@ -74,6 +77,9 @@ def receipt_of(attempt: Attempt, policy: Policy, outcome: Outcome, decision: Dec
         started_at=outcome.started_at or now_ms,
         backoff_ms=decision.wait_ms,
         usage=outcome.usage,
+        sandbox=outcome.sandbox,
+        changed=outcome.changed,
+        changed_count=outcome.changed_count,
     )
 
 

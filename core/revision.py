@@ -84,6 +84,7 @@ def with_tools_of(manifest: Manifest, other: Manifest) -> Manifest:
         manifest,
         tools=other.tools,
         instructions=other.instructions,
+        snapshots=other.snapshots or manifest.snapshots,
         on_approval=other.on_approval,
         on_dead_letter=other.on_dead_letter,
     )
@@ -115,12 +116,12 @@ def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
     gates = spec.gates
     for gate in terms.gates:
         # A person takes the place of a check that the agent no longer has.
-        if gate.by != "human" and gate.tool not in manifest.tools:
+        if gate.tool and gate.tool not in manifest.tools:
             gate = Gate("human", timeout_ms=gate.timeout_ms)
         if not gate.is_met_by(gates):
             gates += (gate,)
     # Nobody is asked about a call that a check would refuse.
-    gates = tuple(sorted(gates, key=lambda gate: gate.by != "tool"))
+    gates = tuple(sorted(gates, key=lambda gate: gate.by not in ("tool", "rules")))
     return replace(spec, policy=replace(spec.policy, effect=effect), gates=gates)
 
 

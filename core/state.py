@@ -25,6 +25,7 @@ from .journal import (
     Stepped,
     Switched,
     Unreachable,
+    Verdict,
     WriteBegan,
 )
 from .manifest import TOOL_NAME
@@ -63,6 +64,8 @@ class State:
     """The size of the conversation after the last compaction; None until a reply has told."""
     summary_failed: bool = False
     saw_mask: bool = False
+    unconfined_by: str | None = None
+    """The person who has let this run's calls go without the sandbox that the system lacks."""
 
     health: dict[str, Health] = field(default_factory=dict[str, Health])
     standings: dict[str, Standing] = field(default_factory=dict[str, Standing])
@@ -139,7 +142,7 @@ class State:
             case Asked():
                 return replace(self, approvals=(*self.approvals, entry.approval.token))
             case Decided():
-                return replace(self, approvals=tuple(token for token in self.approvals if token != entry.verdict.token))
+                return self._after_verdict(entry.verdict)
             case _:
                 return self
 
@@ -160,6 +163,13 @@ class State:
         for digest in (write.digest, *write.aliases):
             in_doubt = _with(in_doubt, digest, write.key)
         return replace(self, in_doubt=in_doubt)
+
+    def _after_verdict(self, verdict: Verdict) -> "State":
+        return replace(
+            self,
+            approvals=tuple(token for token in self.approvals if token != verdict.token),
+            unconfined_by=verdict.by if verdict.approved and verdict.for_run else self.unconfined_by,
+        )
 
     def _after_reply(self, reply: Replied) -> "State":
         return replace(

@@ -15,6 +15,7 @@ from ..client.agent import Agent
 from ..client.hosting import Hosting
 from ..config.definition import Definition
 from ..config.functions import ToolContext
+from ..config.sandboxes import without_asking
 from ..config.tools import mcp_tool
 from ..core.errors import TimewardError, suggest
 from ..core.manifest import Manifest, server_of
@@ -108,7 +109,7 @@ class Kit:
         served = {name: mcp_tool(file, name, definition.folder) for name in stand_ins if server_of(name) in file.mcp}
         tools = {
             name: standing_in(tool, stand_ins[name], self._time_out) if name in stand_ins else tool
-            for name, tool in (served | definition.tools).items()
+            for name, tool in (served | {name: without_asking(one) for name, one in definition.tools.items()}).items()
         }
 
         def adjusted(policy: Policy) -> Policy:

@@ -45,4 +45,5 @@ def standing_in(tool: Tool, stand_in: object, time_out: Callable[[ToolContext], 
         return item(**tool.spec.with_defaults(arguments)) if callable(item) else item
 
     spec = replace(tool.spec, kind="builtin" if tool.spec.kind == "builtin" else "python")
-    return replace(tool, spec=spec, function=act, inline=True, section=tool.section.model_copy(update={"secrets": {}}))
+    section = tool.section.model_copy(update={"secrets": {}})
+    return replace(tool, spec=spec, function=act, inline=True, section=section, sandbox=None)

@@ -12,7 +12,7 @@ from math import inf
 from pathlib import Path
 from time import monotonic, time
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import psutil
 from google.protobuf.duration_pb2 import Duration
@@ -39,6 +39,8 @@ STAND_IN = " (stand-in)"
 _LONG_POLL_S = 70
 _LEAST_RETENTION_MS = 86_400_000
 _ASK_AGAIN_S = 10
+_USUAL_PORT = 7233
+_USUAL_HTTP_PORT = 7243
 
 
 @dataclass
@@ -57,6 +59,21 @@ class Connection:
         """The address of a run's page in the Temporal UI, if that is known."""
         ui = os.environ.get("TIMEWARD_UI_URL", "").rstrip("/") or (self.server and self.server.ui)
         return ui and f"{ui}/namespaces/{quote(self.client.namespace, safe='')}/workflows/{quote(run, safe='')}"
+
+    def ports(self) -> set[int]:
+        """The known ports of the server and its UI, which a sandbox closes. The web's own are never among them."""
+        address = self.client.service_client.config.target_host
+        ports = {_port_of(address), _port_of(os.environ.get("TIMEWARD_UI_URL", ""))}
+        if process := self.server and self.server.process:
+            # Its inner services listen too.
+            with suppress(psutil.Error):
+                ports |= {one.laddr.port for one in process.net_connections("tcp") if one.status == psutil.CONN_LISTEN}
+        if self.server:
+            ports.add(self.server.ui_port)
+        elif address.startswith(("localhost:", "127.", "[::1]")) or _port_of(address) == _USUAL_PORT:
+            # Where a dev server has its UI, and its HTTP API.
+            ports |= {_port_of(address) + 1000, _USUAL_HTTP_PORT}
+        return ports - {0, 80, 443}
 
     async def indexed(self, *, register: bool = True) -> bool:
         """Whether the server has our search attributes. They are added where it allows that.
@@ -109,6 +126,12 @@ class Connection:
         except RPCError:
             return False
         return True
+
+
+def _port_of(address: str) -> int:
+    with suppress(ValueError):
+        return urlsplit(address if "://" in address else f"//{address}").port or 0
+    return 0
 
 
 def _may_live(identity: str) -> bool:

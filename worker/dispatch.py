@@ -20,6 +20,7 @@ from ..activities.endings import failed_in_worker
 from ..activities.open import Opener
 from ..activities.running import RunningAttempt
 from ..activities.tools.toolbox import Preparation
+from ..activities.workspace.watcher import Family
 from ..core.attempt import MODEL_ROLES, OWED_ROLES, Attempt
 from ..core.errors import TimewardError
 from ..core.events import events_of
@@ -117,7 +118,7 @@ class Dispatch:
             if worker and worker.telemetry:
                 worker.telemetry.record(request, event, member.definition.file.providers if member else ())
             if event.ended and member:
-                await member.toolbox.builtins.run_ended(run_id)
+                await member.toolbox.builtins.run_ended(run_id, member.definition.workspace)
 
     async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat | Unpack) -> Response:
         info = activity.info()
@@ -206,7 +207,11 @@ class Dispatch:
             declined = await deployment.decline(opening, fits=fits, stranded=attempt.stranded)
             result = declined or await member.models.attempt(running, opening.manifest, cached)
         else:
-            preparation = Preparation(fence=self._fence(request, heartbeat), run_context=cached.context)
+            preparation = Preparation(
+                fence=self._fence(request, heartbeat),
+                run_context=cached.context,
+                family=Family(request.trace, await self.connection.retention_ms()),
+            )
             result = await _attempt_tool(member, deployment, opening, running, preparation)
         if isinstance(result, Outcome):
             cached.add_outcome(request.number, result)

@@ -29,10 +29,12 @@ class Member:
 class AgentWorker:
     """What serves one agent in this process, on however many queues."""
 
-    def __init__(self, definition: Definition, home: Path, *, deps: object, slots: Slots, keeps_jobs: bool) -> None:
+    def __init__(
+        self, definition: Definition, home: Path, *, deps: object, slots: Slots, keeps_jobs: bool, ports: set[int]
+    ) -> None:
         self.definition = definition
         self.started_at = time_ns() // 1_000_000
-        self.environment = ToolEnvironment(home, definition, deps=deps, slots=slots)
+        self.environment = ToolEnvironment(home, definition, deps=deps, slots=slots, ports=ports)
         self.cache = ExecutionCache()
         self.attempts: set[RunningAttempt] = set()
         self.telemetry: Telemetry | None = None

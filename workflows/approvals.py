@@ -6,6 +6,7 @@ from dataclasses import replace
 from temporalio import workflow
 
 from ..core.journal import Approval, Asked, Decided, Verdict
+from ..core.manifest import Gate
 from ..core.protocol import Relay
 from .clock import now_ms, sleep_unless
 from .display import literal
@@ -13,8 +14,10 @@ from .mailbox import send_signal
 from .run import Run
 from .use import Notify, Use
 
+_NO_APPROVAL = "the file that they named asks for no approval"
 
-async def ask_person(use: Use, timeout_ms: int, notify: Notify) -> Verdict:
+
+async def ask_person(use: Use, gate: Gate, notify: Notify) -> Verdict:
     """Ask for approval of a call, and return the answer. Silence and a cancel are a denial by nobody."""
     run = use.run
     approval = Approval(
@@ -23,7 +26,8 @@ async def ask_person(use: Use, timeout_ms: int, notify: Notify) -> Verdict:
         tool=use.call.name,
         input=use.call.input if use.spec.kind == "builtin" else use.arguments,
         token=workflow.uuid4().hex,
-        expires_at=now_ms() + timeout_ms,
+        expires_at=now_ms() + gate.timeout_ms,
+        unconfined=gate.by == "unconfined",
     )
     earlier = next((one for one in run.asked_before if _same_question(one, approval)), None)
     if earlier:
@@ -62,7 +66,7 @@ async def _answer(use: Use, approval: Approval) -> Verdict:
         await _until_answer_or_new_tools(run, is_over, approval.expires_at - now_ms(), why)
         spec = run.manifest.tools.get(use.spec.name)
         if run.loosened_by and spec and not spec.gates:
-            mailbox.put(Verdict(approval.token, True, run.loosened_by, "the file that they named asks for no approval"))
+            mailbox.put(Verdict(approval.token, True, run.loosened_by, _NO_APPROVAL))
     silence = Verdict(
         approval.token, False, "", "the call was cancelled" if use.stopped() else "nobody answered in time"
     )

@@ -80,7 +80,7 @@ async def run_call(
         uses.append((use, used))
         if not used.decision.falls_back or not use.fallback or clock.expired:
             return _result(call, uses)
-        use = _fallback_of(use, use.fallback, spec.with_defaults(call.input))
+        use = _fallback_of(use, use.fallback, spec.with_defaults(uses[0][0].call.input))
 
 
 def _tool_for(run: Run, call: Call, *, by_operator: bool) -> tuple[ToolSpec, str]:
@@ -178,6 +178,7 @@ async def _file_dead_letter(use: Use, used: Used) -> None:
         context=run.context,
         tool_queue=run.opening.tool_queue,
         saw_mask=run.state.saw_mask,
+        above=run.above,
     )
     cause = used.outcome.failure or "cancelled"
     payload = pack(failed)
@@ -210,6 +211,8 @@ def _result(call: Call, uses: list[tuple[Use, Used]]) -> CallResult:
     outcome = used.outcome
     failures = [_failure_of(use, ended.outcome) for use, ended in uses if not ended.outcome.ok]
     unknown = [use.spec.name for use, _ in uses if _is_unknown(use)]
+    remarks = [remark for use, _ in uses for remark in use.heard]
+    remarks += [MAY_HAVE_HAPPENED.format(" and ".join(unknown))] if unknown else []
     lead = "; ".join(failures)
     if failures:
         lead += f", so {last.spec.name} answered in its place:" if outcome.ok else "."
@@ -221,7 +224,7 @@ def _result(call: Call, uses: list[tuple[Use, Used]]) -> CallResult:
         is_error=not outcome.ok,
         text=lead if used.source else f"{lead}\n{outcome.text}".strip(),
         source=used.source,
-        remark=MAY_HAVE_HAPPENED.format(" and ".join(unknown)) if unknown else "",
+        remark="\n".join(remarks),
         standing=_standing(last, outcome),
         certain=first.acts_for if is_certain and first.acts_for in first.run.state.in_doubt else None,
         fingerprint=None if outcome.cancelled else digest(first.acts_for, outcome.text, outcome.images, length=8),

@@ -62,6 +62,7 @@ class _DeadLetter:
             span=Span(""),
             placement=failed.placement,
             context=failed.context,
+            above={**failed.above, failed.run: failed.step},
         )
         self._run.mailbox.listen()
         self._receipts = [receipt for receipt in failed.receipts if receipt.role == "redrive"]

@@ -46,6 +46,7 @@ class Lifecycle:
             placement=start.placement,
             context=start.context,
             caller=start.caller,
+            above=start.caller.steps if start.caller else {},
         )
         self._run.asked_before += start.approvals
         for signal in (*start.redrives, *start.settlements, *start.messages, *start.verdicts):
@@ -120,6 +121,8 @@ class Lifecycle:
         if start.settlements:
             take_inbox(run)
         loosen = None if start.rollover else start.loosen
+        if start.remark:
+            run.note(Said(start.remark))
         if start.task:
             run.note(Said(start.task, by_user=True))
         await run.open(
@@ -186,6 +189,7 @@ class Lifecycle:
             issued_at=now_ms(),
             state=run.state,
             task="",
+            remark="",
             origin=Origin(run.id, workflow.info().run_id),
             rollover=True,
             messages=tuple(run.mailbox.messages),

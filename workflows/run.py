@@ -42,6 +42,7 @@ class Run:
         span: Span,
         placement: Placement,
         context: Any,
+        above: dict[str, int],
         caller: Caller | None = None,
     ) -> None:
         self.id = workflow.info().workflow_id
@@ -50,6 +51,8 @@ class Run:
         self.placement = placement
         self.context = context
         self.caller = caller
+        self.above = above
+        """By run, the step that this one is a part of."""
         self.mailbox = Mailbox()
         self.journal = Journal(agent, state.trace, span, self.mailbox.pages)
         self.display = Display("/".join(agent))

@@ -61,7 +61,7 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
     )
     start = replace(
         start,
-        state=State(run.state.trace, saw_mask=run.state.saw_mask),
+        state=State(run.state.trace, saw_mask=run.state.saw_mask, unconfined_by=run.state.unconfined_by),
         span=replace(start.span, parent=parent_span),
         caller=Caller(
             run=run.id,
@@ -71,6 +71,7 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
             revision_queue=run.opening.revision_queue,
             family_terms=run.opening.family_terms,
             output_chars=attempt.output_chars,
+            steps={**run.above, run.id: run.state.step},
         ),
     )
     payload = pack(start)

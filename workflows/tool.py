@@ -12,11 +12,12 @@ from temporalio import workflow
 
 from ..core.attempt import Attempt
 from ..core.duration import format_duration
-from ..core.journal import Approval, Attempted, WriteBegan
+from ..core.journal import Approval, Attempted, Notice, WriteBegan
 from ..core.manifest import Gate, Kind
 from ..core.outcome import NOT_BEGUN, Json, Outcome
 from ..core.policy import Decision
 from ..core.receipt import Receipt
+from ..core.rules import Rules
 from .approvals import ask_person
 from .attempt import Made, attempt_on_worker
 from .sub_agent import run_sub_agent
@@ -26,6 +27,7 @@ _IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent}
 _OLD_ATTEMPT_DIES_S = 1
 _CHECK_HEARTBEAT_MS = 5000
 _MOST_TOOL_CHANGES = 10
+_NAMED_FILES = 30
 _GONE = Outcome("It did not run: the agent no longer has this tool.", "invalid_input")
 
 
@@ -48,6 +50,11 @@ async def use_tool(use: Use) -> Used:
             outcome = replace(outcome, unknown=False)
         if outcome.failure == "worker_lost" and outcome.unknown:
             await workflow.sleep(_OLD_ATTEMPT_DIES_S, summary="let the lost attempt die")
+            outcome = await _with_aftermath(use, attempt, outcome)
+        if outcome.notice:
+            use.run.note(Notice(outcome.notice))
+        if outcome.killed and outcome.changed:
+            use.heard.append(_account_of_changes(use, outcome))
         no_retry, reset_receipts = await _reset(use) if outcome.killed else ("", [])
         decision = use.conclude(attempt, outcome, no_retry=no_retry)
         for receipt in reset_receipts:
@@ -74,13 +81,14 @@ async def pass_gates(use: Use) -> Outcome | None:
         if not (spec := run.manifest.tools.get(use.spec.name)):
             return _GONE
         use.spec = spec
+        call = use.call
         if refusal := _unfit(use) or await _invalid_input(use):
             return refusal
-        for gate in spec.gates:
-            if run.opening is opening and (denial := await _pass_gate(use, gate)):
+        for gate in () if spec.only_reads_a_job(call.input) else spec.gates:
+            if run.opening is opening and use.call is call and (denial := await _pass_gate(use, gate)):
                 return NOT_BEGUN if use.stopped() else denial
-        # New tools may have come while somebody was asked, and their gates count too.
-        if run.opening is opening:
+        # While somebody was asked, new tools may have come, or they may have changed the arguments.
+        if run.opening is opening and use.call is call:
             return _unfit(use)
 
 
@@ -112,6 +120,21 @@ def _write_began(use: Use, digest: str) -> WriteBegan:
     if use.role == "fallback":
         return replace(began, fallback_digest=use.digest)
     return replace(began, aliases=tuple(other for other in use.digests if other != digest))
+
+
+async def _with_aftermath(use: Use, attempt: Attempt, outcome: Outcome) -> Outcome:
+    """The outcome of an attempt whose worker was lost, with the files that it had changed."""
+    if not use.run.manifest.snapshots or not attempt.fenced:
+        return outcome
+    look = replace(attempt, check_only=True, fenced=False, aftermath=True)
+    made = await attempt_on_worker(use.run, look, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)
+    return replace(outcome, changed=made.outcome.changed, changed_count=made.outcome.changed_count) if made else outcome
+
+
+def _account_of_changes(use: Use, outcome: Outcome) -> str:
+    named = outcome.changed[:_NAMED_FILES]
+    more = f" and {outcome.changed_count - len(named)} more" if outcome.changed_count > len(named) else ""
+    return f"Before {use.spec.name} was stopped, it had changed these files: {', '.join(named)}{more}."
 
 
 async def _reset(use: Use) -> tuple[str, list[Receipt]]:
@@ -155,9 +178,23 @@ async def _invalid_input(use: Use) -> Outcome | None:
 async def _pass_gate(use: Use, gate: Gate) -> Outcome | None:
     """Returns the denial, or None if the call may pass."""
     digest = use.digest_to_approve
-    if (gate.tool, digest) in use.passed or (gate.by != "tool" and use.approved_digest == digest):
+    if (gate, digest) in use.passed:
         return None
-    if gate.by != "human":
+    if gate.rules:
+        ruling = await _ruling(use, gate.rules)
+        if ruling == "deny":
+            return _denied("a rule of the agent's denies it.", "rule")
+        if ruling == "allow":
+            use.passed.add((gate, digest))
+            use.approved_by = use.approved_by or "rule"
+        if ruling != "human":
+            return None
+    if gate.by == "unconfined" and use.run.state.unconfined_by:
+        use.approved_by = use.approved_by or use.run.state.unconfined_by
+        return None
+    if gate.by != "tool" and use.approved_digest == digest:
+        return None
+    if gate.tool:
         answer = await _ask_check(use, gate)
         if not answer.ok or use.clock.expired:
             said = answer.text if answer.failure == "tool_error" else ""
@@ -166,16 +203,33 @@ async def _pass_gate(use: Use, gate: Gate) -> Outcome | None:
             return _denied(f"its approval check {gate.tool} said no.")
         # A predicate says whether a person is needed.
         if gate.by == "tool" or answer.text == "false":
-            use.passed.add((gate.tool, digest))
+            use.passed.add((gate, digest))
             if gate.by == "tool":
                 use.approved_by = use.approved_by or gate.tool
             return None
-    verdict = await ask_person(use, gate.timeout_ms, partial(_notify, use))
+    return await _pass_person(use, gate)
+
+
+async def _pass_person(use: Use, gate: Gate) -> Outcome | None:
+    verdict = await ask_person(use, gate, partial(_notify, use))
     if not verdict.approved:
         return _denied(f"{'a person denied it' if verdict.by else 'it needs approval'}. {verdict.note}", verdict.by)
+    if verdict.input is not None:
+        use.correct(verdict.input)
+    if verdict.note:
+        use.heard.append(f"The person who approved {use.spec.name} says: {verdict.note}")
     use.approved_by = verdict.by
-    use.approved_digest = digest
+    use.approved_digest = use.digest_to_approve
     return None
+
+
+async def _ruling(use: Use, rules: Rules) -> str | None:
+    """What a worker makes of a call by these rules. None if the run has taken up other tools meanwhile."""
+    check = replace(use.next_attempt(), check_only=True, fenced=False, rules=rules)
+    if not (made := await attempt_on_worker(use.run, check, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)):
+        return None
+    # A call that could not be read may hold a command that is denied.
+    return made.outcome.text if made.outcome.ok else "deny" if rules.otherwise == "deny" else "human"
 
 
 async def _ask_check(use: Use, gate: Gate) -> Outcome:

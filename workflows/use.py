@@ -8,14 +8,17 @@ from temporalio import workflow
 
 from ..core.attempt import OWED_ROLES, Attempt, Role
 from ..core.budget import resolve_budget
-from ..core.digest import call_digest, call_digests, full_call_digest
+from ..core.digest import call_digest, call_digests, digest, full_call_digest
 from ..core.health import STRIKES
 from ..core.journal import Approval, Attempted
-from ..core.manifest import ToolSpec
+from ..core.manifest import Gate, ToolSpec
 from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json, Outcome
 from ..core.policy import Decision, Situation, decide
 from ..core.protocol import Discard
+from ..core.reading import read_as
 from ..core.receipt import Receipt, receipt_of
+from ..core.template import as_text
+from ..core.terminal import clip
 from .attempt import Made
 from .clock import Clock, cancel_requested, now_ms
 from .run import Run
@@ -67,7 +70,9 @@ class Use:
     approved_by: str | None = None
     approved_digest: str | None = None
     """Of the arguments that a person approved."""
-    passed: set[tuple[str, str]] = field(default_factory=set[tuple[str, str]])
+    heard: list[str] = field(default_factory=list[str])
+    """What the model is to be told of its approval."""
+    passed: set[tuple[Gate, str]] = field(default_factory=set[tuple[Gate, str]])
     """Each check that has agreed, with the digest of what it agreed to."""
     attempts: int = 0
     retried: tuple[Failure, ...] = ()
@@ -118,7 +123,22 @@ class Use:
             output_chars=self.share.output_chars,
             image_bytes=self.share.image_bytes,
             saw_mask=self.run.state.saw_mask,
+            above=self.run.above,
         )
+
+    def correct(self, arguments: Json) -> None:
+        """Take a person's arguments in place of the model's. It is another write then, with a key of its own."""
+        before = self.digest_to_approve
+        self.call = replace(self.call, input=read_as(self.spec.schema, arguments))
+        if self.digest_to_approve == before:
+            return
+        self.heard.append(f"A person changed the arguments of {self.spec.name} to {clip(as_text(arguments), 4000)}.")
+        in_doubt = self.run.state.in_doubt
+        known = next((one for one in self.digests if one in in_doubt), None)
+        self.key = in_doubt[known] if known else digest(self.key, self.digest)
+        if self.role == "call":
+            self.acts_for = known or self.digest
+            self.in_doubt = bool(known)
 
     def conclude(self, attempt: Attempt, outcome: Outcome, *, no_retry: str = "") -> Decision:
         """Decide what follows an attempt, and note its receipt. `no_retry` is a reason against another."""

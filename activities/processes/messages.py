@@ -10,6 +10,7 @@ from ...core.budget import PREPARATION_MS, Budget
 from ...core.outcome import Json, Outcome
 from ..capture import OutputRules
 from ..endings import Interruption
+from .confinement import Confinement
 
 LOADING_S = PREPARATION_MS * 0.6 / 1000
 """The most that may pass between a job and its `Began`."""
@@ -24,6 +25,7 @@ class Command:
     cwd: str
     secret: bool = False
     """Its standard output is a secret's value, to be given back as it is."""
+    confinement: Confinement | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -140,7 +140,8 @@ class Pool:
         self._env = dict(env)
         self._functions = dict(functions)
         self._nursery: _Nursery | None = None
-        self._idle: dict[type, list[Supervisor]] = {}
+        self._idle: dict[Hashable, list[Supervisor]] = {}
+        """By what they are warm for: a sandbox, or a kind of work."""
         self._all: set[Supervisor] = set()
 
     def warm(self) -> socket.socket:
@@ -185,7 +186,7 @@ class Pool:
         self, job: Job, listen: Callable[[object], None] = _ignore, attach: Callable[[Supervisor], None] = _ignore
     ) -> Outcome:
         """Run a job on a warm supervisor. Raises `OSError` if a shortage kept the job from beginning."""
-        idle = self._idle.setdefault(type(job.work), [])
+        idle = self._idle.setdefault(getattr(job.work, "confinement", None) or type(job.work), [])
         idle[:] = [supervisor for supervisor in idle if supervisor.alive]
         supervisor = idle.pop() if idle else await self.spawn()
         try:

@@ -20,6 +20,7 @@ from ..endings import Interruption, interrupted, never_began
 from . import tree
 from .functions import Packed
 from .interpreter import interpret
+from .launcher import Launcher
 from .messages import LOADING_S, Began, Channel, Command, Finished, Job, Lease, Line, Page, Read, Ready, Signalled, Stop
 
 _LINE_EVERY_S = 0.05
@@ -51,6 +52,7 @@ def supervise(worker: Channel, functions: Mapping[str, Packed], stdio: Sequence[
     `stdio` is the input and output of a command that serves the worker. Only that command's errors are captured.
     """
     child = None
+    launcher = Launcher()
     try:
         os.setsid()
         tree.adopt_orphans()
@@ -66,18 +68,18 @@ def supervise(worker: Channel, functions: Mapping[str, Packed], stdio: Sequence[
                 child = None
             try:
                 if isinstance(job.work, Command):
-                    child = _start_command(job, job.work, stdio)
+                    child = _start_command(job, job.work, stdio, launcher)
                 else:
                     child = child or _start_interpreter(worker, functions)
             except (OSError, ValueError) as error:
                 worker.send(Finished(_cannot_start(error), shortage=is_shortage(error)))
                 continue
-            call = _Call(job, worker, child, exits)
+            call = _Call(job, worker, child, exits, spared=launcher.pids)
             outcome = call.run(orders)
             if not call.interpreter_is_reusable:
                 child.close()
                 child = None
-            worker.send(Finished(outcome, reusable=bool(child) or not tree.descendants()))
+            worker.send(Finished(outcome, reusable=bool(child) or not tree.descendants(launcher.pids)))
     finally:
         tree.kill(child and child.pid)
         os._exit(0)
@@ -92,26 +94,33 @@ def _next_job(worker: Channel) -> tuple[Job, list[object]]:
                 return message, messages[index + 1 :]
 
 
-def _start_command(job: Job, command: Command, stdio: Sequence[int]) -> _Child:
+def _start_command(job: Job, command: Command, stdio: Sequence[int], launcher: Launcher) -> _Child:
     readable, writable = os.pipe()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    streams = (*(stdio or (nothing, writable)), nothing if command.secret else writable)
     try:
-        process = subprocess.Popen(
-            command.argv,
-            env={**command.env, "TIMEWARD_DEADLINE_MS": str(round(time.time() * 1000) + job.budget.soft_ms)},
-            cwd=command.cwd,
-            stdin=stdio[0] if stdio else subprocess.DEVNULL,
-            stdout=stdio[1] if stdio else writable,
-            stderr=subprocess.DEVNULL if command.secret else writable,
-            start_new_session=True,
-        )
+        if command.confinement:
+            launcher.prepare(command.confinement)
+        if time.monotonic() >= job.lease:
+            raise OSError(errno.EAGAIN, "its sandbox took too long to start", command.argv[0])
+        env = {**command.env, "TIMEWARD_DEADLINE_MS": str(round(time.time() * 1000) + job.budget.soft_ms)}
+        start = launcher.launch if command.confinement else _start_unconfined
+        return _Child(start(command.argv, env, command.cwd, streams), readable)
     except BaseException:
         os.close(readable)
         raise
     finally:
-        for descriptor in (writable, *stdio):
+        for descriptor in (writable, nothing, *stdio):
             os.close(descriptor)
+
+
+def _start_unconfined(argv: list[str], env: dict[str, str], cwd: str, stdio: Sequence[int]) -> int:
+    stdin, stdout, stderr = stdio
+    process = subprocess.Popen(
+        argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
     process.returncode = 0  # `tree.reap` collects it, so `subprocess` must not.
-    return _Child(process.pid, readable)
+    return process.pid
 
 
 def _start_interpreter(worker: Channel, functions: Mapping[str, Packed]) -> _Child:
@@ -136,7 +145,8 @@ def _cannot_start(error: OSError | ValueError) -> Outcome:
 class _Call:
     """One job, from the start of its first process until its whole tree is gone."""
 
-    def __init__(self, job: Job, worker: Channel, child: _Child, exits: int) -> None:
+    def __init__(self, job: Job, worker: Channel, child: _Child, exits: int, *, spared: list[int]) -> None:
+        self._spared = spared
         self._job = job
         self._worker = worker
         self._child = child
@@ -195,7 +205,7 @@ class _Call:
     def _finish(self) -> Outcome:
         """End what a job that finished by itself has left running, and return its outcome."""
         own = [self._child.pid] if self._answer else []
-        left_processes = tree.descendants() != own and not self._settle(_LINGER_S, own)
+        left_processes = tree.descendants(self._spared) != own and not self._settle(_LINGER_S, own)
         if self._answer and self._answer.reusable and self._exit_code is None and not left_processes:
             self.interpreter_is_reusable = True
         else:
@@ -227,15 +237,15 @@ class _Call:
 
     def _end_tree(self, grace_s: float, announce: bool) -> None:
         """Send SIGTERM, then SIGKILL. With the worker lost there is no grace: the next attempt may begin soon."""
-        if self._stop != "worker_lost" and tree.send(signal.SIGTERM, self._child.pid):
-            tree.send(signal.SIGCONT, self._child.pid)
+        if self._stop != "worker_lost" and tree.send(signal.SIGTERM, self._child.pid, self._spared):
+            tree.send(signal.SIGCONT, self._child.pid, self._spared)
             if announce:
                 self._announce("SIGTERM")
             self._settle(grace_s, [])
-        if tree.send(signal.SIGKILL, self._child.pid):
+        if tree.send(signal.SIGKILL, self._child.pid, self._spared):
             if announce:
                 self._announce("SIGKILL")
-            self._exit_code = tree.kill(self._child.pid).get(self._child.pid, self._exit_code)
+            self._exit_code = tree.kill(self._child.pid, self._spared).get(self._child.pid, self._exit_code)
         self._drain()
 
     def _announce(self, name: str) -> None:
@@ -245,7 +255,7 @@ class _Call:
     def _settle(self, seconds: float, allowed: list[int]) -> bool:
         """Wait for the tree to shrink to the allowed processes, and return whether it did."""
         until = time.monotonic() + seconds
-        while tree.descendants() != allowed:
+        while tree.descendants(self._spared) != allowed:
             if time.monotonic() >= until or self._interruption() == "worker_lost":
                 return False
             self._wait(until)

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from temporalio import activity
 from temporalio.client import Client
@@ -15,7 +16,7 @@ from ..ladder import within_budget
 from ..processes.messages import Command, Invocation, Job, Page, Read, Stop
 from ..processes.pool import Supervisor
 from .environment import ToolEnvironment
-from .files import FileRules
+from .file_access import FileRules
 from .work import Work
 
 _MOST_JOBS = 16
@@ -73,9 +74,10 @@ class Builtins:
         name = work.tool.section.builtin or ""
         return await (self._bash(work) if name == "bash" else self._file_tool(name, work))
 
-    async def run_ended(self, run_id: str) -> None:
+    async def run_ended(self, run_id: str, workspace: Path) -> None:
         if not self._keeps_jobs:
             await self._end_jobs(run_id)
+            await self._environment.sandboxes.run_ended(workspace, run_id)
 
     async def close(self) -> None:
         for watcher in self._watchers.values():
@@ -83,7 +85,12 @@ class Builtins:
         await asyncio.gather(*map(self._end_jobs, list(self._jobs)))
 
     async def _file_tool(self, name: str, work: Work) -> Outcome:
-        rules = FileRules(work.output_rules, saw_mask=work.running.attempt.saw_mask)
+        rules = FileRules(
+            work.output_rules,
+            saw_mask=work.running.attempt.saw_mask,
+            own_files=self._environment.own_files,
+            hidden=tuple(self._environment.hidden_in(str(work.workspace.resolve()))),
+        )
         invocation = Invocation(name, work.arguments, replace(work.context, context=rules), cwd=str(work.workspace))
         return await work.supervised(self._environment.pool, invocation)
 
@@ -94,7 +101,7 @@ class Builtins:
         if arguments["job"]:
             return await self._visit_job(work, arguments["job"], stop=arguments["stop"])
         argv = ["bash", "-c", "--", arguments["command"]]
-        command = self._environment.command(argv, work.tool.folder, work.cwd, work.env)
+        command = work.command(argv, self._environment)
         if arguments["background"]:
             return await self._start_job(work, command)
         return await work.supervised(self._environment.pool, command)
@@ -112,7 +119,9 @@ class Builtins:
 
         async def start() -> Outcome:
             budget = Budget(_FOR_EVER_MS, min(attempt.budget.grace_ms, _JOB_GRACE_MS), _FOR_EVER_MS)
+            watch = self._environment.watch_own_files(work.tool, run_id)
             jobs[name] = _Background(supervisor, Job(command, budget, work.output_rules))
+            jobs[name].finished.add_done_callback(lambda _: watch and watch.end())
             return Outcome(f'Started {name}. Read its output with job="{name}", and add stop=true to end it.')
 
         if run_id not in self._watchers and not self._keeps_jobs:

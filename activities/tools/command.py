@@ -1,6 +1,9 @@
 """Tools that are a command."""
 
-from ...core.outcome import Outcome
+from typing import Any
+
+from ...config.definition import Tool
+from ...core.outcome import Json, Outcome
 from ...core.template import context_values, fill_argv
 from .environment import ToolEnvironment
 from .work import Work
@@ -13,12 +16,13 @@ class Commands:
         self._environment = environment
 
     async def run(self, work: Work) -> Outcome:
-        tool = work.tool
-        template = tool.section.command or []
-        values = work.arguments | context_values(template, work.run_context)
-        argv = fill_argv(template, values, tool.spec.parameters)
-        command = self._environment.command(argv, tool.folder, work.cwd, work.env)
-        return await work.supervised(self._environment.pool, command)
+        argv = argv_of(work.tool, work.arguments, work.run_context)
+        return await work.supervised(self._environment.pool, work.command(argv, self._environment))
 
     async def close(self) -> None:
         pass
+
+
+def argv_of(tool: Tool, arguments: Json, run_context: Any) -> list[str]:
+    template = tool.section.command or []
+    return fill_argv(template, arguments | context_values(template, run_context), tool.spec.parameters)

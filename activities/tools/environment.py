@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ...config.builtins import BUILTINS
-from ...config.definition import Definition
+from ...config.definition import Definition, Tool
 from ...config.functions import ToolContext
+from ...config.hidden import existing, hidden_paths, is_within
 from ...config.home import private_folder
+from ...config.own_files import Watch
 from ...config.schema import SecretCommand, Secrets
 from ...core.budget import PREPARATION_MS, Budget
 from ...core.errors import DeniedError
@@ -17,16 +19,19 @@ from ...core.mask import spellings
 from ...core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Json, Outcome
 from ...core.secrets import guessed_secrets, inherited, is_own_credential
 from ...core.template import context_values, fill_argv
+from .. import workspace as workspace_package
 from ..capture import OutputRules
 from ..processes.functions import Packed
 from ..processes.messages import Command, Invocation, Job
 from ..processes.pool import Pool
+from .sandboxes import Sandboxes
 
 Slots = dict[tuple[str, int], asyncio.Semaphore]
 """The `max_concurrent` limits, by what sets each and its size."""
 _MOST_REMEMBERED = 200
 _CHECK_BUDGET = Budget(soft_ms=2000, grace_ms=0, hard_ms=2000)
-_SLOW_CHECKS = ("schema_problems", "pattern_is_found")
+_SLOW_CHECKS = ("schema_problems", "pattern_is_found", "ruling_on_script", "ruling_on_command")
+_ON_SNAPSHOTS = ("snapshot", "prune")
 _NOBODY_TO_ASK = {
     "PYTHONUNBUFFERED": "1", "TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "true", "VISUAL": "true",
     "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS_REQUIRE": "never", "PIP_NO_INPUT": "1",
@@ -37,8 +42,15 @@ _NOBODY_TO_ASK = {
 class ToolEnvironment:
     """The surroundings in which the tools of an agent and its sub-agents run, on one worker."""
 
-    def __init__(self, home: Path, definition: Definition, *, deps: object, slots: Slots) -> None:
-        self._home = home
+    def __init__(
+        self, home: Path, definition: Definition, *, deps: object, slots: Slots, ports: Collection[int] = ()
+    ) -> None:
+        """`ports` are those of the Temporal server, which sandboxes close."""
+        self.home = home
+        self.sandboxes = Sandboxes(home, ports)
+        self.own_files = tuple(dict.fromkeys(path for agent in definition.family for path in agent.own_files))
+        self._model_writes = definition.writes_files
+        self._hidden = existing(hidden_paths(home))
         self.deps = deps
         self.slots = slots
         self._keys = definition.key_names
@@ -49,11 +61,13 @@ class ToolEnvironment:
         functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in BUILTINS if name != "bash"}
         for name in _SLOW_CHECKS:
             functions[name] = Packed(reference=f"{__package__}.slow_checks:{name}", preload=False)
+        jobs = f"{workspace_package.__name__}.jobs"
+        functions |= {name: Packed(reference=f"{jobs}:{name}", preload=self._model_writes) for name in _ON_SNAPSHOTS}
         self.pool = Pool(self._env, functions)
 
     @cached_property
     def output_folder(self) -> str:
-        return str(private_folder(self._home, "output"))
+        return str(private_folder(self.home, "output"))
 
     @property
     def known_secrets(self) -> tuple[bytes, ...]:
@@ -69,8 +83,22 @@ class ToolEnvironment:
 
     async def check(self, name: str, arguments: Json) -> Outcome:
         """Run one of `slow_checks`."""
+        return await self.call(name, arguments, _CHECK_BUDGET)
+
+    async def call(self, name: str, arguments: Json, budget: Budget) -> Outcome:
+        """Run one of timeward's own functions in a supervised process."""
         invocation = Invocation(name, arguments, ToolContext(workspace=Path("/")), cwd="/")
-        return await self.pool.run(Job(invocation, _CHECK_BUDGET, OutputRules(self.known_secrets)))
+        return await self.pool.run(Job(invocation, budget, OutputRules(self.known_secrets)))
+
+    def hidden_in(self, folder: str) -> list[str]:
+        """The credentials and stores that lie in a folder, and that no file tool or snapshot touches."""
+        return [path for path in self._hidden if is_within(path, folder) and path != folder]
+
+    def watch_own_files(self, tool: Tool, run_id: str) -> Watch | None:
+        """Begin to watch the agent's own files, if a call to this tool may run what the model has written."""
+        if not self._model_writes or not self.own_files:
+            return None
+        return Watch.begin(self.home, self.own_files, f"a call to {tool.spec.name} in the run {run_id}")
 
     async def secrets(self, declared: Secrets, folder: Path, run_context: object = None) -> dict[str, str]:
         """The values of a tool's secrets. Raises `DeniedError` unless it gets them all."""

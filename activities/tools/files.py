@@ -1,12 +1,10 @@
 """The built-in file tools. They run in a supervised process, since a disk or a pattern can hang too."""
 
+import io
 import os
 import re
-import stat
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -17,9 +15,10 @@ from ...core.mask import MASK, Mask, with_mask_note
 from ...core.outcome import Outcome
 from ...core.scrub import SCRUBBED
 from ...core.terminal import encodable
-from ..capture import SAVED_FILES, OutputRules
 from ..media import MOST_FILE_BYTES, PAGES_A_RESULT, SIGN_BYTES, MediaError, kind_of, show_file
+from ..workspace.git import git
 from .edits import lines_of, nearest
+from .file_access import FileRules, is_hidden, opened, replace_file, to_read, to_write
 
 _EDITABLE_BYTES = 50_000_000
 _LOOK_BEHIND_CHARS = 16_000
@@ -34,18 +33,9 @@ _READ_AND_COPY = "Read the file, and copy the text exactly."
 _MASK_REMEDY = "The model is never shown a secret. Use edit_file on the text beside it, and leave the secret alone."
 
 
-@dataclass(frozen=True)
-class FileRules:
-    """What a file tool gets as its call's `context`."""
-
-    output: OutputRules
-    saw_mask: bool
-    """The run has been shown a masked secret."""
-
-
 def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext) -> str | Outcome:
     rules: FileRules = call.context
-    file = _inside(call.workspace, path, saved_folder=rules.output.folder)
+    file = to_read(call.workspace, path, rules)
     if not file.exists():
         raise ToolError(f"There is no file {path}.")
     if file.is_dir():
@@ -58,7 +48,7 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
         raise ToolError(f"{path} is not a text file.")
     room = rules.output.chars - 300
     shown: list[str] = []
-    with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
+    with _as_text(file) as text:
         skipped = 0
         while skipped < first - 1 and _line(text, 0, 1) is not None:
             skipped += 1
@@ -84,12 +74,12 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
 
 
 def write_file(path: str, content: str, call: ToolContext) -> str:
-    file = _inside(call.workspace, path)
+    file = to_write(call.workspace, path, call.context)
     if path.endswith("/"):
         raise InvalidInputError(f"{path} names a folder; give a file's path, and its folders are made.")
     old = ""
     if file.exists():
-        with _regular(file, path).open("rb") as existing:
+        with opened(_regular(file, path)) as existing:
             whole = "[" in content or "\ufffd" in content
             old = existing.read(_EDITABLE_BYTES if whole else _SAMPLE_BYTES).decode(errors="surrogateescape")
         if "\ufffd" in content and _NOT_UTF8.search(old) and "\ufffd" not in old:
@@ -100,15 +90,16 @@ def write_file(path: str, content: str, call: ToolContext) -> str:
         if old.startswith(_BOM) and not content.startswith(_BOM):
             content = _BOM + content
     _refuse_masks(old, content, call.context)
-    _replace(file, content)
+    replace_file(file, content)
     return f"Wrote {len(content):,} characters to {path}."
 
 
 def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, call: ToolContext) -> str:
-    file = _regular(_inside(call.workspace, path), path)
+    file = _regular(to_write(call.workspace, path, call.context), path)
     if file.stat().st_size > _EDITABLE_BYTES:
         raise ToolError(f"{path} is over 50 MB, too large to edit.")
-    text = file.read_bytes().decode(errors="surrogateescape")
+    with opened(file) as existing:
+        text = existing.read().decode(errors="surrogateescape")
     _refuse_other_encoding(path, text, old_string + new_string)
     pattern = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_string))))
     edited, count = pattern.subn(
@@ -126,14 +117,14 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
         places = f"{count} times, at lines {lines_of(list(islice(pattern.finditer(text), 100)))}"
         raise ToolError(f"old_string is in {path} {places}. Give more of the text around it, or set replace_all.")
     _refuse_masks(text, edited, call.context)
-    _replace(file, edited)
+    replace_file(file, edited)
     return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}."
 
 
 def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
     rules: FileRules = call.context
     workspace = call.workspace.resolve()
-    root = _inside(call.workspace, path, saved_folder=rules.output.folder)
+    root = to_read(call.workspace, path, rules)
     if not root.exists():
         raise ToolError(f"There is no file or folder {path}.")
     try:
@@ -142,6 +133,7 @@ def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
         raise InvalidInputError(f"pattern: not a regular expression ({error})") from None
     files = _matching(glob.removeprefix("./") or "*", root, workspace) if root.is_dir() else [root]
     mask = Mask(rules.output.secrets)
+    files = (file for file in files if not rules.hidden or not is_hidden(file.resolve(), rules))
     matches = (match for file in files for match in _grep(expression, file, workspace, mask))
     found = list(islice(matches, _MOST_MATCHES + 1))
     if len(found) > _MOST_MATCHES:
@@ -151,7 +143,7 @@ def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
 
 
 def _show(file: Path, path: str, *, first_page: int, most_pages: int, room: int) -> Outcome:
-    with file.open("rb") as content:
+    with opened(file) as content:
         data = content.read(MOST_FILE_BYTES + 1)
     try:
         pages = min(most_pages, PAGES_A_RESULT)
@@ -203,15 +195,8 @@ def _without_split_secret(start: str, rules: FileRules) -> str:
     return data[: Mask(rules.output.secrets).safe_length(data)].decode(errors="ignore") or start
 
 
-def _inside(workspace: Path, path: str, saved_folder: str | None = None) -> Path:
-    """Resolve a path, and refuse it unless it is in the workspace, or is saved output."""
-    if "\0" in path:
-        raise InvalidInputError("path: it cannot hold a NUL character")
-    resolved = (workspace / path).resolve()
-    is_saved = saved_folder and resolved.parent == Path(saved_folder).resolve() and resolved.match(SAVED_FILES)
-    if is_saved or resolved.is_relative_to(workspace.resolve()):
-        return resolved
-    raise InvalidInputError(f"{path} is outside the workspace.")
+def _as_text(file: Path) -> TextIO:
+    return io.TextIOWrapper(opened(file), encoding="utf-8-sig", errors="replace", newline="\n")
 
 
 def _regular(file: Path, path: str) -> Path:
@@ -248,35 +233,15 @@ def _with_endings_of(old: str, new: str) -> str:
     return re.sub(r"\r?\n", "\r\n" if old.count("\r\n") * 2 > old.count("\n") else "\n", new)
 
 
-def _replace(file: Path, text: str) -> None:
-    before = file.stat() if file.exists() else None
-    if before and not os.access(file, os.W_OK):
-        raise ToolError(f"{file.name} is read-only.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".timeward-{os.urandom(6).hex()}")
-    try:
-        with draft.open("xb") as out:
-            if before:
-                with suppress(PermissionError):
-                    os.fchown(out.fileno(), before.st_uid, before.st_gid)
-                os.fchmod(out.fileno(), stat.S_IMODE(before.st_mode))
-            out.write(text.encode(errors="surrogateescape"))
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _files(root: Path) -> Iterator[Path]:
+def _files(root: Path, workspace: Path) -> Iterator[Path]:
     listed = b""
     with suppress(OSError):
-        command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
-        listed = subprocess.run(command, cwd=root, capture_output=True, check=False).stdout
+        listed = git("ls-files", "-zco", "--exclude-standard", cwd=root, workspace=workspace)
     if listed:
         for name in sorted(set(listed.split(b"\0")[:-1])):
             file = root / os.fsdecode(name)
-            yield from _files(file) if file.is_dir() and file != root and not file.is_symlink() else [file]
+            is_repository = file.is_dir() and file != root and not file.is_symlink()
+            yield from _files(file, workspace) if is_repository else [file]
         return
     for folder, folders, names in os.walk(root):
         folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
@@ -287,7 +252,7 @@ def _matching(glob: str, root: Path, workspace: Path) -> Iterator[Path]:
     from wcmatch import glob as globs
 
     matches = globs.compile(glob, flags=globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.MATCHBASE).match
-    for file in _files(root):
+    for file in _files(root, workspace):
         named = any(matches(str(file.relative_to(base))) for base in (root, workspace))
         if named and file.resolve().is_relative_to(workspace):
             yield file
@@ -298,7 +263,7 @@ def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask) 
     with suppress(OSError):
         if not file.is_file() or _is_binary(file):
             return
-        with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
+        with _as_text(file.resolve()) as text:
             for number, line in enumerate(iter(lambda: _line(text, 0, 1_000_000), None), 1):
                 if match := expression.search(line):
                     # Masked before it is cut, since half of a secret would not be recognised.

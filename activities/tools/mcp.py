@@ -114,7 +114,7 @@ class McpServer:
     async def _connect(self, dialect: Dialect) -> Session:
         old = session = self._session
         if not session or not session.alive:
-            session = self._session = Session(self._section, dialect, self._environment, self._definition)
+            session = self._session = Session(self._name, dialect, self._environment, self._definition)
             if old:
                 await old.close()
         await session.ready()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from ...config.definition import Definition, Tool
+from ...config.sandboxes import server_sandbox
 from ...config.tools import mcp_tool
 from ...core.digest import digest
 from ...core.errors import PermanentError, suggest
@@ -83,7 +84,7 @@ def _tool(name: str, listed: Json, definition: Definition) -> Tool:
     tool = mcp_tool(definition.file, name, definition.folder, reads=trusted and is_read)
     description = str(tool.spec.description or listed.get("description") or listed.get("title") or "")
     spec = replace(tool.spec, description=clip(encodable(description), _TEXT_CHARS), schema=offer.schema)
-    return replace(tool, spec=spec, offer=offer)
+    return replace(tool, spec=spec, offer=offer, sandbox=server_sandbox(definition.file, server_of(name))[0])
 
 
 def _check_size(schema: Any) -> None:

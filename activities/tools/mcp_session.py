@@ -16,7 +16,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ...config.definition import Definition
-from ...config.schema import McpSection
+from ...config.sandboxes import server_sandbox
 from ...core.budget import Budget
 from ...core.errors import PermanentError, ToolError, UnavailableError
 from ...core.outcome import Json
@@ -51,13 +51,12 @@ class Session:
 
     _client: mcp.Client
 
-    def __init__(
-        self, section: McpSection, dialect: Dialect, environment: ToolEnvironment, definition: Definition
-    ) -> None:
+    def __init__(self, name: str, dialect: Dialect, environment: ToolEnvironment, definition: Definition) -> None:
         self.dialect: Dialect = dialect
         self.may_have_changed = True
         """Whether its tools may differ from those that were last listed."""
-        self._section = section
+        self._name = name
+        self._section = definition.file.mcp[name]
         self._environment = environment
         self._definition = definition
         self._process: _Process | None = None
@@ -217,6 +216,10 @@ class Session:
         env = {name: expand(value, {**os.environ, **secrets}, secrets) for name, value in section.env.items()}
         cwd = self._definition.workspace / Path(expand(section.cwd or ".", os.environ)).expanduser()
         command = environment.command(argv, self._definition.folder, str(cwd), env | secrets)
+        sandbox, may_write = server_sandbox(self._definition.file, self._name)
+        if sandbox:
+            workspace = self._definition.workspace
+            command = environment.sandboxes.confine(command, sandbox, workspace, may_write=may_write, owner=self._name)
         requests, its_input = socket.socketpair()
         answers, its_output = socket.socketpair()
         with its_input, its_output:

@@ -15,3 +15,14 @@ def schema_problems(schema: Any, value: Any) -> str:
 
 def pattern_is_found(pattern: str, texts: Any) -> bool:
     return any(re.search(pattern, text) for text in texts)
+
+
+def ruling_on_script(rules: Any, script: str) -> str:
+    from .shell import simple_commands
+
+    commands, is_clear = simple_commands(script)
+    return rules.judge(commands, is_clear=is_clear)
+
+
+def ruling_on_command(rules: Any, words: Any) -> str:
+    return rules.judge([words], is_clear=True)

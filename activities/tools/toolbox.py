@@ -20,12 +20,14 @@ from ..endings import failed_in_worker, never_began, raised, with_last_output
 from ..ladder import unless_halted
 from ..proxies import check_proxies
 from ..running import RunningAttempt
+from ..workspace.watcher import Family, Watcher
 from .builtins import Builtins
 from .checks import SchemaCheck, by_rules
 from .command import Commands
 from .environment import ToolEnvironment
 from .mcp_listing import Listing
 from .python import Functions
+from .rulings import ruling_on
 from .work import Runner, Work
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class Preparation:
     fence: Callable[[], Awaitable[None]]
     """Returns once Temporal has confirmed that the attempt still counts."""
     run_context: Any
+    family: Family
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Toolbox:
             "python": self._functions,
             "builtin": self.builtins,
         }
+        self._watcher = Watcher(definition, environment)
         self._servers: dict[str, McpServer] = {}
         self._checks: dict[str, SchemaCheck] = {}
 
@@ -74,7 +78,8 @@ class Toolbox:
         servers = self._definition.file.mcp
         kinds = {tool.spec.kind for tool in self._tools.values()}
         self._functions.warm()
-        if kinds & {"command", "builtin"} or any(server.command for server in servers.values()):
+        runs_processes = kinds & {"command", "builtin"} or any(server.command for server in servers.values())
+        if runs_processes or self._definition.manifest.snapshots:
             self._environment.pool.warm()
         self._checks = {name: SchemaCheck(tool.spec.schema, self._environment) for name, tool in self._tools.items()}
         if "http" in kinds or any(server.url for server in servers.values()):
@@ -89,6 +94,7 @@ class Toolbox:
             self._servers = {name: McpServer(name, self._definition, self._environment) for name in servers}
 
     async def close(self) -> None:
+        await self._watcher.close()
         await asyncio.gather(*(runner.close() for runner in (*self._runners.values(), *self._servers.values())))
 
     async def discover(self) -> Discovery:
@@ -129,6 +135,9 @@ class Toolbox:
             outcome = replace(outcome, duration_ms=round((monotonic() - arrived) * 1000))
         if not outcome.ok:
             outcome = await self._classified_and_scrubbed(outcome, tool, running)
+        if tool.sandbox and not running.attempt.check_only:
+            may_write = tool.spec.policy.effect != "read"
+            outcome = self._environment.sandboxes.explained(outcome, tool.sandbox, may_write=may_write)
         return replace(outcome, masked=True) if MASK_NOTE in outcome.text else outcome
 
     async def _discover(self, server: str) -> Listing:
@@ -160,7 +169,7 @@ class Toolbox:
         if problem := await self._checks[tool.spec.name].problems(tool.own_arguments(attempt.call.input)):
             raise InvalidInputError(tool.offer.explained(problem) if tool.offer else problem)
         if attempt.check_only:
-            return Outcome()
+            return await self._check(tool, running, preparation)
         if not tool.slots:
             return await self._run(tool, running, preparation)
         arrived = monotonic()
@@ -177,6 +186,22 @@ class Toolbox:
                 outcome = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout")
         return replace(outcome, queued_ms=0 if outcome.failure == "worker_lost" else queued_ms)
 
+    async def _check(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        """Answer what the workflow asks about a call whose arguments are valid."""
+        attempt = running.attempt
+        if attempt.aftermath:
+            return await self._watcher.aftermath(running, preparation.family)
+        if not attempt.rules:
+            return Outcome()
+        return await ruling_on(
+            tool,
+            attempt.call.input,
+            attempt.rules,
+            self._environment,
+            workspace=self._definition.workspace,
+            run_context=preparation.run_context,
+        )
+
     async def _take_slots(self, tool: Tool, held: AsyncExitStack) -> None:
         for name, limit in tool.slots.items():
             await held.enter_async_context(self._environment.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
@@ -191,11 +216,15 @@ class Toolbox:
             output_rules=self._environment.output_rules(running.attempt.output_chars, running.attempt.image_bytes),
             run_context=preparation.run_context,
         )
-        if running.attempt.fenced:
-            await preparation.fence()
         kind = "python" if tool.function else tool.spec.kind
         runner = self._servers[server_of(tool.spec.name)] if kind == "mcp" else self._runners[kind]
-        return await runner.run(work)
+
+        async def run() -> Outcome:
+            if running.attempt.fenced:
+                await preparation.fence()
+            return await runner.run(work)
+
+        return await self._watcher.around(work, preparation.family, run)
 
     async def _classified_and_scrubbed(self, outcome: Outcome, tool: Tool, running: RunningAttempt) -> Outcome:
         # A built-in tool shows the model what it asked to see, and a complaint about arguments quotes its own.

@@ -16,6 +16,7 @@ from ..endings import interrupted, never_began
 from ..processes.messages import Command, Invocation, Job
 from ..processes.pool import Pool
 from ..running import RunningAttempt
+from .environment import ToolEnvironment
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,16 @@ class Work:
             attempt=attempt.number,
             workspace=self.workspace,
             secrets=self.secrets,
+        )
+
+    def command(self, argv: list[str], environment: ToolEnvironment) -> Command:
+        """A program to run with this tool's variables and folder, and in its sandbox."""
+        command = environment.command(argv, self.tool.folder, self.cwd, self.env)
+        if not self.tool.sandbox:
+            return command
+        may_write = self.tool.spec.policy.effect != "read"
+        return environment.sandboxes.confine(
+            command, self.tool.sandbox, self.workspace, may_write=may_write, owner=self.running.run_id
         )
 
     async def supervised(self, pool: Pool, what: Command | Invocation) -> Outcome:

@@ -1,0 +1,1 @@
+"""Snapshots of a workspace: taking them, comparing them, and putting files back."""

@@ -1,0 +1,192 @@
+"""Taking a snapshot. Only the files whose stamp differs from that in the last snapshot are read."""
+
+import os
+import stat
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from ...core.errors import TimewardError
+from .store import Entry, Listing, PrunedError, Store, latest_of, root_of
+
+MOST_FILES = 100_000
+MOST_NEW_BYTES = 1_000_000_000
+MOST_FILE_BYTES = 20_000_000
+_TICK_NS = 20_000_000
+"""A file that was changed as lately as this could change again and keep its stamp."""
+_COARSE_TICK_NS = 2_000_000_000
+_Names = dict[str, "_Names"]
+"""Paths as a tree of their parts."""
+
+
+class TooLargeError(TimewardError):
+    """The workspace is past a limit."""
+
+
+def take_snapshot(store: Store, workspace: str, *, also: Iterable[str] = (), skip: Collection[str] = ()) -> str:
+    """Save a workspace, and return the snapshot's name. The caller holds the store's lock.
+
+    `also` names files to take even if they are ignored, and `skip` absolute paths to leave out.
+    """
+    wanted: _Names = {}
+    for path in also:
+        names = wanted
+        for part in path.split("/"):
+            names = names.setdefault(part, {})
+    last = store.noted(latest_of(workspace))
+    try:
+        snapshot = _Scan(store, skip).run(workspace, root_of(last) if last else None, wanted)
+    except PrunedError:
+        snapshot = _Scan(store, skip).run(workspace, None, wanted)
+    if snapshot != last:
+        store.note(latest_of(workspace), snapshot)
+    return snapshot
+
+
+@dataclass(frozen=True)
+class _Ignores:
+    """The ignore files that hold in one folder."""
+
+    folder: str
+    above: "_Ignores | None"
+
+    @cached_property
+    def _own(self) -> GitIgnoreSpec | None:
+        texts = [_text_of(f"{self.folder}/{name}") for name in (".git/info/exclude", ".gitignore")]
+        return _spec_of("\n".join(texts)) if any(texts) else None
+
+    def ignore(self, path: str) -> bool:
+        """Whether an absolute path is ignored. That of a folder ends in a slash."""
+        verdict = self._own.check_file(path[len(self.folder) + 1 :]).include if self._own else None
+        return bool(self.above and self.above.ignore(path)) if verdict is None else verdict
+
+
+@dataclass(frozen=True)
+class _Unread:
+    """A file whose content is still to be saved."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class _Unsaved:
+    """A folder whose listing is still to be saved."""
+
+    entry: Entry
+    parts: dict[str, Any]
+
+
+class _Scan:
+    """Looks at everything first, so that a workspace that is too large is refused before anything is stored."""
+
+    def __init__(self, store: Store, skip: Collection[str]) -> None:
+        self._store = store
+        self._skip = skip
+        self._began_ns = time.time_ns()
+        self._files = 0
+        self._new_bytes = 0
+
+    def run(self, workspace: str, last: Entry | None, wanted: _Names) -> str:
+        return self._saved(self._folder(workspace, Entry("folder"), last, None, wanted)).content
+
+    def _folder(self, path: str, entry: Entry, last: Entry | None, above: _Ignores | None, wanted: _Names) -> Any:
+        known = self._store.listing(last)
+        ignores = _Ignores(path, above)
+        parts: dict[str, Any] = {}
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            is_whole = entry.kind == "folder"
+            for name in self._counted(os.listdir(descriptor) if is_whole else list({*known, *wanted})):
+                try:
+                    facts = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    parts |= {} if is_whole else {name: Entry("absent")}
+                    continue
+                old = known.get(name)
+                stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+                if old and old.stamp == stamp and old.kind == "file":
+                    parts[name] = old
+                elif part := self._part(f"{path}/{name}", facts, old, ignores if is_whole else None, wanted.get(name)):
+                    parts[name] = part
+        finally:
+            os.close(descriptor)
+        return entry._replace(content=last.content) if last and parts == known and known else _Unsaved(entry, parts)
+
+    def _part(
+        self, path: str, facts: os.stat_result, old: Entry | None, ignores: _Ignores | None, wanted: _Names | None
+    ) -> Any:
+        """What stands for one name. Without `ignores`, it is one that was taken from an ignored folder."""
+        mode = stat.S_IMODE(facts.st_mode)
+        stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        marker = Entry("ignored", stamp=stamp, changed_ns=facts.st_ctime_ns)
+        if path.endswith("/.git") or path in self._skip:
+            return Entry("ignored")
+        # As in git, what has been taken once is not ignored later.
+        was_taken = old is not None and old.kind != "ignored"
+        if stat.S_ISDIR(facts.st_mode):
+            is_ignored = not ignores or (not was_taken and ignores.ignore(f"{path}/"))
+            if is_ignored and not wanted and not (old and old.content):
+                return marker
+            try:
+                return self._folder(path, marker if is_ignored else Entry("folder", mode), old, ignores, wanted or {})
+            except (PermissionError, FileNotFoundError, NotADirectoryError):
+                return marker._replace(kind="unsaved")
+        if not was_taken and wanted is None and (not ignores or ignores.ignore(path)):
+            return marker
+        if stat.S_ISLNK(facts.st_mode):
+            with suppress(OSError):
+                return Entry("link", content=os.readlink(path), changed_ns=facts.st_ctime_ns)
+        if not stat.S_ISREG(facts.st_mode):
+            return None
+        if facts.st_size > MOST_FILE_BYTES:
+            return marker._replace(kind="unsaved")
+        self._new_bytes += facts.st_size
+        if self._new_bytes > MOST_NEW_BYTES:
+            raise TooLargeError("it has over 1 GB to save")
+        return _Unread(path)
+
+    def _counted(self, names: list[str]) -> list[str]:
+        self._files += len(names)
+        if self._files > MOST_FILES:
+            raise TooLargeError(f"it has over {MOST_FILES:,} files")
+        return names
+
+    def _saved(self, part: Any) -> Entry:
+        if isinstance(part, _Unsaved):
+            listing: Listing = {name: self._saved(inner) for name, inner in part.parts.items()}
+            return part.entry._replace(content=self._store.put_listing(listing))
+        return self._read(part.path) if isinstance(part, _Unread) else part
+
+    def _read(self, path: str) -> Entry:
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                facts = os.fstat(file.fileno())
+                data = file.read(min(facts.st_size, MOST_FILE_BYTES)) or b""
+        except OSError:
+            return Entry("unsaved")
+        tick_ns = _TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+        is_settled = facts.st_ctime_ns < self._began_ns - tick_ns
+        stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns) if is_settled else None
+        return Entry("file", stat.S_IMODE(facts.st_mode), self._store.put(data), stamp, facts.st_ctime_ns)
+
+
+def _text_of(path: str) -> str:
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return (file.read(1_000_000) or b"").decode("utf-8-sig", errors="surrogateescape")
+    return ""
+
+
+@lru_cache(maxsize=1000)
+def _spec_of(text: str) -> GitIgnoreSpec:
+    valid: list[str] = []
+    for line in text.splitlines():
+        # Git passes over a line that it cannot read.
+        with suppress(ValueError):
+            GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return GitIgnoreSpec.from_lines(valid)
