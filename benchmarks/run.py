@@ -6,6 +6,7 @@ import re
 import chat
 import endurance
 import features
+import guards
 import race
 from rig import CACHE, HERE, Rig
 
@@ -22,6 +23,7 @@ BENCHMARKS = {
             features.latencies,
             features.commands,
         ),
+        *(guards.sandbox, guards.snapshots),
         *(chat.chat, endurance.marathon, endurance.crowd),
     )
 }

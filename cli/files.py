@@ -74,4 +74,5 @@ def account_of(plan: "Undo") -> str:
         for path in paths
     ]
     lines += [f"  leave    {path}: {why}" for path, why in plan.not_undone.items()]
+    lines += [f"  leave    all that step {step} changed: its snapshot had failed" for step in plan.steps_not_undone]
     return "\n".join([*lines, _NEVER_UNDONE])

@@ -1,10 +1,13 @@
 """The files of one run, by the snapshots on this machine: what it changed, and putting that back."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
+
+from temporalio.client import Client
 
 from ..activities.workspace.changes import Change, entry_at, everything_in, is_same
 from ..activities.workspace.log import Log, Mark, Span
@@ -15,7 +18,9 @@ from ..activities.workspace.store import Entry, PrunedError, Store
 from ..config.hidden import existing, hidden_paths
 from ..core.errors import TimewardError
 from ..core.terminal import encodable
+from ..history.read import NotFoundError, read_run
 from ..history.record import RunRecord
+from ..worker.logs import logger
 
 _NAMED = 30
 
@@ -30,6 +35,8 @@ class Undo:
     """Those of the above that someone else has changed."""
     not_undone: dict[str, str] = field(default_factory=dict[str, str])
     """By path, why it stays as it is."""
+    steps_not_undone: list[int] = field(default_factory=list[int])
+    """Those whose snapshot had failed."""
 
 
 @dataclass
@@ -46,8 +53,10 @@ class _Way:
 class RunFiles:
     """One run's snapshots. Its methods block."""
 
-    def __init__(self, record: RunRecord, home: Path) -> None:
+    def __init__(self, record: RunRecord, home: Path, gaps: Collection[int] = ()) -> None:
+        """`gaps` are the steps whose snapshot has failed."""
         self._record = record
+        self._gaps = sorted(gaps)
         self._home = home
         self._store = Store(home)
         self._log = Log(self._store, record.state.trace)
@@ -56,7 +65,8 @@ class RunFiles:
 
     @property
     def has_snapshots(self) -> bool:
-        return self._first is not None
+        """Whether any was taken, or was meant to be."""
+        return self._first is not None or bool(self._gaps)
 
     def diff(self, step: int | None = None) -> bytes:
         """What the run, or one step, has changed, as a patch."""
@@ -64,6 +74,8 @@ class RunFiles:
             self._check_step(step)
         with self._store.locked():
             spans = [span for span in self._spans() if not span.before.is_undo and step in (None, self._step_of(span))]
+            if gaps := [str(gap) for gap in self._gaps if step in (None, gap)]:
+                logger.warning("the patch lacks these steps, whose snapshots had failed: %s", listed(gaps))
             workspaces = dict.fromkeys(span.before.workspace for span in spans)
             return b"".join(patch_of(self._store, one, self._changes(spans, one)) for one in workspaces)
 
@@ -71,7 +83,7 @@ class RunFiles:
         """Put files back as step `to` found them, or as the run did. With `redo`, take the last undo back."""
         with self._store.locked():
             ways = self._ways_back(self._last_undo() if redo else self._spans_from(to))
-            done = Undo()
+            done = Undo(steps_not_undone=[] if redo else [gap for gap in self._gaps if gap >= (to or 0)])
             plans = {workspace: self._plan(workspace, its, done) for workspace, its in ways.items()}
             if dry_run:
                 return done
@@ -83,24 +95,6 @@ class RunFiles:
                     self._carry_out(workspace, now, targets, done)
         return done
 
-    def ahead_of(self, step: int) -> list[str]:
-        """The files that the run has changed from a step on, and that are not as that step found them."""
-        if not self.has_snapshots:
-            return []
-        undo = self.undo(step, dry_run=True)
-        return [path for path in sorted((*undo.restored, *undo.removed)) if not path.endswith("/")]
-
-    def account_of_undos(self) -> str:
-        """What the model is to be told of the undos since the run's latest execution began."""
-        spans = [span for span in self._log.spans() if span.before.attempt.startswith(self._record.last.id)]
-        try:
-            with self._store.locked():
-                changes = [change for span in spans for change in span.changes(self._store) if change.is_of_a_file]
-        except PrunedError:
-            return "A person has put files back as they were earlier. Read a file before you rely on it."
-        paths = sorted({encodable(change.path) for change in changes})
-        return f"A person has used undo on these files, so read them again: {listed(paths)}." if paths else ""
-
     def copy_into(self, folder: Path, step: int, workspace: Path) -> None:
         """Fill a new folder with the workspace as a step found it."""
         source = str(workspace.resolve())
@@ -108,7 +102,10 @@ class RunFiles:
             spans = [span for span in self._spans() if span.before.workspace == source]
             earlier = [span.after for span in spans if self._step_of(span) < step and span.after]
             later = [span for span in spans if self._step_of(span) >= step]
-            if later and (self._step_of(later[0]) == step or not earlier):
+            has_own = later and self._step_of(later[0]) == step
+            if step in self._gaps or (self._gaps and not has_own):
+                raise TimewardError(f"the files of step {step} are not known, since a snapshot of the run had failed")
+            if has_own or (later and not earlier):
                 snapshot = later[0].before.snapshot
             else:
                 snapshot = earlier[-1].snapshot if earlier else self._snapshot(source)
@@ -123,6 +120,8 @@ class RunFiles:
         spans = [span for span in self._log.spans() if self._record.id in span.before.steps]
         opening = self._record.opening
         is_elsewhere = any(receipt.changed for receipt in self._record.receipts if receipt.step >= self._first_step)
+        if not spans and self._gaps:
+            raise TimewardError(f"{self._record.id} has no snapshots: they failed, as its notice says")
         if not spans and (is_elsewhere or not (opening and opening.manifest.snapshots)):
             cause = "they are on the host that ran it, or were pruned" if is_elsewhere else "agent.snapshots was off"
             raise TimewardError(f"{self._record.id} has no snapshots here: {cause}")
@@ -218,6 +217,31 @@ class RunFiles:
             raise TimewardError(
                 f"{self._record.id} has steps {self._first_step} to {last} of its own, and no step {step}"
             )
+
+
+def account_of_undos(record: RunRecord, home: Path) -> str:
+    """What the model is to be told of the undos since the run's latest execution began."""
+    store = Store(home)
+    spans = [span for span in Log(store, record.state.trace).spans() if span.before.attempt.startswith(record.last.id)]
+    try:
+        with store.locked():
+            changes = [change for span in spans for change in span.changes(store) if change.is_of_a_file]
+    except PrunedError:
+        return "A person has put files back as they were earlier. Read a file before you rely on it."
+    paths = sorted({encodable(change.path) for change in changes})
+    return f"A person has used undo on these files, so read them again: {listed(paths)}." if paths else ""
+
+
+async def gaps_of(client: Client, record: RunRecord) -> set[int]:
+    """The steps of a run in which a snapshot has failed, for a call of its own or of a sub-agent's."""
+    gaps = {receipt.step for receipt in record.receipts if receipt.snapshot_failed}
+    for run_id in record.sub_runs:
+        with suppress(NotFoundError):
+            sub_run = await read_run(client, run_id)
+            caller = sub_run.start.caller
+            if caller and record.id in caller.steps and await gaps_of(client, sub_run):
+                gaps.add(caller.steps[record.id])
+    return gaps
 
 
 def listed(paths: list[str]) -> str:

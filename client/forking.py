@@ -6,6 +6,8 @@ from pathlib import Path
 from ..core.errors import TimewardError
 from .files import RunFiles, listed
 
+_UNKNOWN = "Files in the workspace may be ahead of this conversation. Read a file before you rely on it."
+
 
 @dataclass(frozen=True, kw_only=True)
 class ForkFiles:
@@ -32,13 +34,18 @@ class ForkFiles:
                 f"Your workspace is now {self.into}, a copy of {workspace} as it was at this point. "
                 "The copy has no .git folder, and no files that git ignores."
             )
-        if self.rewind:
-            left = list(files.undo(self.step, force=self.force).not_undone)
-            return f"These files may be ahead of this conversation: {listed(left)}." if left else ""
+        if not (self.rewind or files.has_snapshots):
+            return ""
         try:
-            ahead = files.ahead_of(self.step)
+            undo = files.undo(self.step, force=self.force, dry_run=not self.rewind)
         except TimewardError:
-            return "Files in the workspace may be ahead of this conversation. Read a file before you rely on it."
+            if self.rewind:
+                raise
+            return _UNKNOWN
+        left = undo.not_undone if self.rewind else (*undo.restored, *undo.removed, *undo.not_undone)
+        ahead = sorted(path for path in left if not path.endswith("/") or path in undo.not_undone)
+        if undo.steps_not_undone:
+            return _UNKNOWN
         if not ahead:
             return ""
         return f"These files are ahead of this conversation, since later steps have changed them: {listed(ahead)}."

@@ -53,7 +53,7 @@ from ..worker.starting import send_attachments, start_execution
 from ..workflows.payloads import pack
 from . import starts
 from .attachments import Attachment, Attachments, read_attachments
-from .files import RunFiles, Undo
+from .files import RunFiles, Undo, account_of_undos, gaps_of
 from .forking import ForkFiles
 from .hosting import Hosting
 from .missing import missing_workers
@@ -299,7 +299,7 @@ class Runs:
         fork_id = starts.checked_id(new_id, agent.name)
         if new_id and await self._exists(fork_id):
             raise TimewardError(f'the ID "{fork_id}" is in use by another run')
-        files = self._files(record)
+        files = await self._files(record)
         if files.has_snapshots:
             # In the workspace where the run began, wherever this process is.
             agent = await self.hosting.definition_for(record, Path(file) if file else None)
@@ -327,7 +327,8 @@ class Runs:
 
     async def diff(self, run_id: str, step: int | None = None) -> bytes:
         """What a run, or one of its steps, has changed in its workspace, as a patch."""
-        return await asyncio.to_thread(self._files(await self.read(run_id)).diff, step)
+        files = await self._files(await self.read(run_id))
+        return await asyncio.to_thread(files.diff, step)
 
     async def undo(
         self, run_id: str, *, to: int | None = None, redo: bool = False, force: bool = False, dry_run: bool = False
@@ -339,11 +340,11 @@ class Runs:
         """
         if redo and to is not None:
             raise TimewardError("give either a step to go back to, or redo")
-        files = self._files(await self._stopped(run_id))
+        files = await self._files(await self._stopped(run_id))
         return await asyncio.to_thread(files.undo, to, redo=redo, force=force, dry_run=dry_run)
 
-    def _files(self, record: RunRecord) -> RunFiles:
-        return RunFiles(record, self.hosting.home)
+    async def _files(self, record: RunRecord) -> RunFiles:
+        return RunFiles(record, self.hosting.home, await gaps_of(await self._client(), record))
 
     async def _stopped(self, run_id: str) -> RunRecord:
         """A run that is not running, and is no part of one that is."""
@@ -619,7 +620,8 @@ class Runs:
         start = await starts.continuation(await self._client(), record, need.placement, message)
         start = replace(start, loosen=loosen, attachments=attached.parcel)
         if record.opening and record.opening.manifest.snapshots:
-            start = replace(start, remark=await asyncio.to_thread(self._files(record).account_of_undos))
+            remark = await asyncio.to_thread(account_of_undos, record, self.hosting.home)
+            start = replace(start, remark=remark)
         async with serving(self.hosting, need) as service:
             return await start_and_wait(service, start, on_event, title=record.task, pages=attached.pages)
 

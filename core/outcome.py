@@ -78,6 +78,7 @@ class Outcome:
     changed: tuple[str, ...] = ()
     """The first of the paths that it has changed in the workspace."""
     changed_count: int = 0
+    snapshot_failed: bool = False
     notice: str = ""
     """For whoever watches the run."""
     started_at: int = 0

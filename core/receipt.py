@@ -46,6 +46,7 @@ class Receipt:
     sandbox: str | None = None
     changed: tuple[str, ...] = ()
     changed_count: int = 0
+    snapshot_failed: bool = False
 
     @property
     def last_line(self) -> str:
@@ -80,6 +81,7 @@ def receipt_of(attempt: Attempt, policy: Policy, outcome: Outcome, decision: Dec
         sandbox=outcome.sandbox,
         changed=outcome.changed,
         changed_count=outcome.changed_count,
+        snapshot_failed=outcome.snapshot_failed,
     )
 
 

@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import json
 import os
+import pty
+import select
 import subprocess
 import sys
 import threading
@@ -23,14 +25,19 @@ from temporalio.service import RPCError
 from programs import chromium_path
 from timeward.core.messages import blocks_of, result_text
 from timeward.history.read import read_run
-from timeward.testkit import ScriptedModel, assert_well_formed
+from timeward.testkit import ScriptedModel, assert_well_formed, call
 
 ROOT = Path(__file__).parent.parent
+CODER = {name: {"builtin": name} for name in ("bash", "read_file", "write_file", "edit_file")}
 QUICK = {"timeout": "500ms", "grace_timeout_ms": 300, "max_retries": 0}
 
 
 def sh(script, *arguments, **keys):
     return {"command": ["sh", "-c", script, "--", *arguments], **keys}
+
+
+def bash(command, **more):
+    return call("bash", command=command, **more)
 
 
 def results(result):
@@ -43,6 +50,15 @@ def texts(result):
 
 def story(result):
     return [(r.tool, r.failure or r.result, r.decision) for r in result.receipts]
+
+
+def holds(found, stored):
+    """Whether JSON has all that an earlier release gave. An object may have gained keys."""
+    if isinstance(stored, dict):
+        return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
 
 
 def until(condition, seconds=60):
@@ -129,6 +145,30 @@ class Started:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class Terminal:
+    """A command with a real terminal."""
+
+    def __init__(self, project, *arguments, **options):
+        self.screen, (self._ours, its) = "", pty.openpty()
+        enter = "import os, runpy; os.login_tty(0); runpy.run_module('timeward', run_name='__main__')"
+        env = {**os.environ, **project.env, "TERM": "xterm"}
+        self.process = subprocess.Popen([sys.executable, "-c", enter, *arguments], stdin=its, env=env, **options)
+        project.callback(self.process.kill)
+        project.callback(os.close, its)
+
+    def shows(self, text, count=1):
+        def read():
+            while select.select([self._ours], [], [], 0)[0]:
+                self.screen += os.read(self._ours, 65536).decode()
+            return self.screen.count(text) >= count
+
+        until(read)
+        return self
+
+    def type(self, text):
+        os.write(self._ours, text.encode())
 
 
 class Project(ExitStack):

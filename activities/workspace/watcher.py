@@ -87,7 +87,7 @@ class Watcher:
         taking = asyncio.ensure_future(self._snapshot(mark, family, _BEFORE, also=also))
         taken = await unless_halted(running, taking) and taking.result()
         if not taken:
-            return self._with_notice(await run(), running.run_id)
+            return self._with_notice(replace(await run(), snapshot_failed=not running.halted), running.run_id)
         facts = json.loads(taken.text)
         before = replace(mark, snapshot=facts["snapshot"], at=facts["at"])
         found = None

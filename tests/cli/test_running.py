@@ -1,42 +1,15 @@
 import json
-import os
-import pty
 import re
-import select
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from support import QUICK, by_step, sh, until
+from support import QUICK, Terminal, by_step, sh
 from timeward.testkit import Turn, call
 
 SHAPE = {"id", "stop_reason", "output", "steps", "confidence", "usage", "messages", "receipts", "pending_approvals"}
-
-
-class Terminal:
-    """A command with a real terminal."""
-
-    def __init__(self, project, *arguments):
-        self.screen, (self._ours, its) = "", pty.openpty()
-        enter = "import os, runpy; os.login_tty(0); runpy.run_module('timeward', run_name='__main__')"
-        env = {**os.environ, **project.env, "TERM": "xterm"}
-        self.process = subprocess.Popen([sys.executable, "-c", enter, *arguments], stdin=its, env=env)
-        project.callback(self.process.kill)
-        project.callback(os.close, its)
-
-    def shows(self, text, count=1):
-        def read():
-            while select.select([self._ours], [], [], 0)[0]:
-                self.screen += os.read(self._ours, 65536).decode()
-            return self.screen.count(text) >= count
-
-        until(read)
-        return self
-
-    def type(self, text):
-        os.write(self._ours, text.encode())
 
 
 def test_run_prints_progress_on_stderr_and_the_result_on_stdout(project):
@@ -119,7 +92,8 @@ def test_bad_input_exits_2_with_one_line(project, arguments, env, cause):
 def test_demo_shows_a_kill_a_fallback_and_a_dead_letter_and_links_to_the_run(project):
     err = project.cli("demo").err
     assert all(word in err for word in ("scripted", "SIGKILL", "[fallback]", "[dlq]"))
-    assert re.search(r"http://127.0.0.1:\d+/namespaces/default/workflows/demo-\w+\n$", err)
+    assert re.search(r"http://127.0.0.1:\d+/namespaces/default/workflows/demo-\w+\n", err)
+    assert ("Permission denied" in err, err.endswith("notes.txt reads: Release notes\n")) == (True, True)
 
 
 def test_init_writes_an_agent_that_runs_and_overwrites_nothing(project):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import by_step, sh, soon, story, texts
+from support import by_step, holds, sh, soon, story, texts
 from timeward import TimewardError
 from timeward.client.replaying import replay_run
 from timeward.history.listing import Filter, list_runs
@@ -38,7 +38,7 @@ async def test_a_recorded_run_still_replays_and_reads_the_same(name, version):
     stored = json.loads(file.read_text())["result"]
     assert replayed.difference == ""
     assert replayed.only_read == (version == 1)
-    assert result_of(replayed.record).to_dict().items() >= stored.items()
+    assert holds(result_of(replayed.record).to_dict(), stored)
 
 
 async def test_a_changed_decision_fails_a_replay_though_the_activities_stay_the_same(monkeypatch):

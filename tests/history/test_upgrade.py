@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import ROOT, by_step, sh, until
+from support import ROOT, by_step, holds, sh, until
 from timeward.testkit import call
 
 VERSION_1 = "473a1e9"
@@ -49,9 +49,9 @@ def test_what_the_first_release_stored_is_shown_replayed_forked_redriven_and_fin
     assert export["version"] == 1
     assert len(export["histories"]) > 1
 
-    assert project.cli("show", "finished", "--json").json.items() >= finished.items()
-    assert project.cli("show", "waiting", "--json").json.items() >= waiting.items()
-    assert project.cli("dlq", "list", "--json").json[0].items() >= dead_letter.items()
+    assert holds(project.cli("show", "finished", "--json").json, finished)
+    assert holds(project.cli("show", "waiting", "--json").json, waiting)
+    assert holds(project.cli("dlq", "list", "--json").json[0], dead_letter)
     assert sorted(project.cli("runs", "-q").out.split()) == ["finished", "waiting"]
     for stored in ("finished", "export.json"):
         assert project.cli("replay", stored, "--json").json["messages"] == finished["messages"]
