@@ -23,6 +23,8 @@ class RunningAttempt:
         self.stop: asyncio.Future[Interruption] = asyncio.get_running_loop().create_future()
         self.lease = inf
         """Until when Temporal is sure to count this attempt as running. After that, another may have begun."""
+        self.end_file: str | None = None
+        """Where its supervisor is to note its end, should this worker be lost."""
         self.began: float | None = None
         self.queued = False
         self._output_at = monotonic()

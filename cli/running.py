@@ -134,7 +134,8 @@ def fork(
         runs = Runs()
         console = Console()
         if writes := await runs.writes_of_fork(await runs.read(run), at):
-            tell(f"From step {at} on, {run} made these writes. The fork undoes none, and may repeat them:")
+            undone = "only their changes to the workspace" if into or rewind else "none"
+            tell(f"From step {at} on, {run} made these writes. The fork undoes {undone}, and may repeat them:")
             tell("\n".join(f"  {write}" for write in writes))
             if not (yes or (interactive() and await console.confirm("Fork?"))):
                 raise TimewardError("nothing was started; pass --yes to go ahead")

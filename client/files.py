@@ -23,6 +23,7 @@ from ..history.record import RunRecord
 from ..worker.logs import logger
 
 _NAMED = 30
+_MOST_NEIGHBOURS = 50
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Way:
     last: Entry | None
     """As the run has left it."""
     is_edited: bool = False
-    """Someone else has changed it between two of the run's calls."""
+    """Someone else has changed it between two of the run's calls, or may have after one whose end is not known."""
 
 
 class RunFiles:
@@ -68,12 +69,24 @@ class RunFiles:
         """Whether any was taken, or was meant to be."""
         return self._first is not None or bool(self._gaps)
 
+    def neighbours(self) -> list[str]:
+        """The other runs that have written in this run's workspace since it began, the latest first."""
+        if not (first := self._first):
+            return []
+        logs = [log for log in Log.all_in(self._store) if log.file != self._log.file]
+        recent = sorted((log for log in logs if log.written_at > first.at), key=lambda log: -log.written_at)
+        marks = (mark for log in recent[:_MOST_NEIGHBOURS] for mark in log.marks() if not mark.is_undo)
+        return list(dict.fromkeys(run for mark in marks if mark.workspace == first.workspace for run in mark.steps))
+
     def diff(self, step: int | None = None) -> bytes:
         """What the run, or one step, has changed, as a patch."""
         if step is not None:
             self._check_step(step)
         with self._store.locked():
-            spans = [span for span in self._spans() if not span.before.is_undo and step in (None, self._step_of(span))]
+            spans = [span for span in self._spans() if step in (None, self._step_of(span))]
+            # An undo counts only if the run has gone on from it.
+            while spans and spans[-1].before.is_undo:
+                spans.pop()
             if gaps := [str(gap) for gap in self._gaps if step in (None, gap)]:
                 logger.warning("the patch lacks these steps, whose snapshots had failed: %s", listed(gaps))
             workspaces = dict.fromkeys(span.before.workspace for span in spans)
@@ -156,10 +169,12 @@ class RunFiles:
     def _ways_back(self, spans: list[Span]) -> dict[str, dict[str, _Way]]:
         """By workspace and path."""
         ways: dict[str, dict[str, _Way]] = {span.before.workspace: {} for span in spans}
-        for workspace, its in ways.items():
-            for change in self._changes(spans, workspace):
+        for span in spans:
+            its = ways[span.before.workspace]
+            is_doubtful = span.is_late and not span.ended_at(self._store)
+            for change in span.changes(self._store):
                 way = its.setdefault(change.path, _Way(target=change.before, last=change.before))
-                way.is_edited |= not is_same(way.last, change.before)
+                way.is_edited |= is_doubtful or not is_same(way.last, change.before)
                 way.last = change.after
         return ways
 

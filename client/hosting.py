@@ -180,7 +180,10 @@ class Hosting:
 
     @asynccontextmanager
     async def _new(self, definition: Definition, deps: object) -> AsyncGenerator[AgentWorker]:
-        ports = (await self.connect()).ports() if any(confined(definition)) else set[int]()
+        runs_commands = any(
+            tool.spec.kind in ("command", "builtin") for one in definition.family for tool in one.tools.values()
+        )
+        ports = (await self.connect()).ports() if runs_commands or any(confined(definition)) else set[int]()
         others = self._workers.on_this_loop()
         worker = AgentWorker(
             definition,

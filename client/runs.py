@@ -300,6 +300,8 @@ class Runs:
         if new_id and await self._exists(fork_id):
             raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         files = await self._files(record)
+        if rewind and not force:
+            await self._check_alone(files)
         if files.has_snapshots:
             # In the workspace where the run began, wherever this process is.
             agent = await self.hosting.definition_for(record, Path(file) if file else None)
@@ -341,10 +343,20 @@ class Runs:
         if redo and to is not None:
             raise TimewardError("give either a step to go back to, or redo")
         files = await self._files(await self._stopped(run_id))
+        if not (force or dry_run):
+            await self._check_alone(files)
         return await asyncio.to_thread(files.undo, to, redo=redo, force=force, dry_run=dry_run)
 
     async def _files(self, record: RunRecord) -> RunFiles:
         return RunFiles(record, self.hosting.home, await gaps_of(await self._client(), record))
+
+    async def _check_alone(self, files: RunFiles) -> None:
+        """Refuse to change files under another run."""
+        for other in await asyncio.to_thread(files.neighbours):
+            with suppress_if_closed():
+                if not (await (await self._client()).get_workflow_handle(other).describe()).close_time:
+                    remedy = "wait for its end, or pass --force, or force=True"
+                    raise TimewardError(f"nothing was undone: {other} is running in the same workspace; {remedy}")
 
     async def _stopped(self, run_id: str) -> RunRecord:
         """A run that is not running, and is no part of one that is."""

@@ -7,6 +7,7 @@ they were. So it also stands if the worker dies during the call.
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +25,7 @@ class ChangedFileError(TimewardError):
     """A call has changed one of an agent's own files, and nobody has confirmed that."""
 
     def __init__(self, path: str, by: str) -> None:
-        remedy = "read the file, then accept it with `timeward check FILE --accept`, or put it back"
+        remedy = f"read it and accept it with `timeward check {shlex.quote(path)} --accept`, or use `timeward undo`"
         super().__init__(f"{path} was changed during {by}, and so is not loaded; {remedy}")
         self.path = path
         self.by = by
@@ -65,6 +66,15 @@ class Watch:
         draft = Path(f"{self.file}.{os.getpid()}")
         draft.write_text(json.dumps(asdict(self)))
         draft.replace(self.file)
+
+
+def with_copies(files: Iterable[str], workspace: Path) -> Iterator[str]:
+    """The files, and the copies of them that `fork --into` has put in a workspace."""
+    for file in files:
+        yield file
+        parts = Path(file).parts
+        copies = (str(workspace.joinpath(*parts[start:])) for start in range(1, len(parts)))
+        yield from (copy for copy in copies if os.path.isfile(copy) and _digest_of(copy) == _digest_of(file))
 
 
 def check_unchanged(path: str | os.PathLike[str]) -> None:

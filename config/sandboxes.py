@@ -15,6 +15,7 @@ from .policies import settings_of
 from .schema import AgentFile, SandboxSection
 
 _UNCONFINED = Gate("unconfined")
+_DEFAULT = SandboxSection()
 
 
 def with_guards(root: Definition) -> Definition:
@@ -88,6 +89,12 @@ def check_kernel(root: Definition, *, can_ask: bool) -> None:
             )
 
 
+def held_in_sandbox(tool: Tool) -> Tool:
+    """The tool for a run that has had it confined. A deploy may have taken its sandbox away since."""
+    can_have_one = not tool.function and (tool.spec.kind == "command" or tool.section.builtin == "bash")
+    return replace(tool, sandbox=_DEFAULT) if can_have_one and not tool.sandbox else tool
+
+
 def without_asking(tool: Tool) -> Tool:
     """The tool, with no question about a sandbox that the system lacks."""
     return replace(tool, spec=replace(tool.spec, gates=tuple(g for g in tool.spec.gates if g.by != "unconfined")))
@@ -109,8 +116,8 @@ def _with_sandbox(tool: Tool, file: AgentFile, family_writes: bool) -> Tool:
     by_default = is_bash or (family_writes and not is_approved)
     key = settings_of(file, tool.spec.policy.class_name, tool.section).get("sandbox", {} if by_default else "none")
     if key == "none":
-        return replace(tool, sandbox=None)
+        return replace(tool, sandbox=None, spec=replace(tool.spec, confined=False))
     sandbox = SandboxSection.model_validate(key)
     must_ask = not (sandbox.wrap or is_approved or kernel.landlock_version())
     gates = (*tool.spec.gates, _UNCONFINED) if must_ask else tool.spec.gates
-    return replace(tool, sandbox=sandbox, spec=replace(tool.spec, gates=gates))
+    return replace(tool, sandbox=sandbox, spec=replace(tool.spec, gates=gates, confined=True))

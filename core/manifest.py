@@ -64,6 +64,8 @@ class ToolSpec:
     reset: str | None = None
     gates: tuple[Gate, ...] = ()
     """A file gives a tool at most one. After a deploy, a run may hold it to an earlier one too."""
+    confined: bool = False
+    """It has a sandbox. After a deploy that removes it, a run still has the default one."""
     queues: bool = False
     """It has a `max_concurrent`, so an attempt may wait for its turn."""
     takes_context: bool = False

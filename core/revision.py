@@ -37,15 +37,16 @@ class Terms:
 
     effect: Effect
     gates: tuple[Gate, ...] = ()
+    confined: bool = False
 
     @staticmethod
     def of(spec: ToolSpec) -> "Terms":
-        return Terms(spec.policy.effect, spec.gates)
+        return Terms(spec.policy.effect, spec.gates, spec.confined)
 
     def with_those_of(self, other: "Terms") -> "Terms":
         """The stricter effect, and the gates of both."""
         more = tuple(gate for gate in other.gates if not gate.is_met_by(self.gates))
-        return Terms(_stricter_effect(self.effect, other.effect), self.gates + more)
+        return Terms(_stricter_effect(self.effect, other.effect), self.gates + more, self.confined or other.confined)
 
 
 FamilyTerms = dict[str, dict[str, Terms]]
@@ -108,7 +109,7 @@ def stricter_than_file(held: Manifest, file: Manifest) -> str:
     names = [name for name, spec in file.tools.items() if Terms.of(held.tools[name]) != Terms.of(spec)]
     if not names:
         return ""
-    return f"this run keeps its stricter effect or approval for {_listed(names)}; `resume --file` loosens it"
+    return f"this run keeps its stricter effect, approval or sandbox for {_listed(names)}; `resume --file` loosens it"
 
 
 def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
@@ -122,7 +123,8 @@ def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
             gates += (gate,)
     # Nobody is asked about a call that a check would refuse.
     gates = tuple(sorted(gates, key=lambda gate: gate.by not in ("tool", "rules")))
-    return replace(spec, policy=replace(spec.policy, effect=effect), gates=gates)
+    confined = spec.confined or (terms.confined and spec.kind in ("command", "builtin"))
+    return replace(spec, policy=replace(spec.policy, effect=effect), gates=gates, confined=confined)
 
 
 def _stricter_effect(one: Effect, other: Effect) -> Effect:

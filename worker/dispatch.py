@@ -21,6 +21,7 @@ from ..activities.open import Opener
 from ..activities.running import RunningAttempt
 from ..activities.tools.toolbox import Preparation
 from ..activities.workspace.watcher import Family
+from ..config.sandboxes import held_in_sandbox
 from ..core.attempt import MODEL_ROLES, OWED_ROLES, Attempt
 from ..core.errors import TimewardError
 from ..core.events import events_of
@@ -246,6 +247,8 @@ async def _attempt_tool(
     if declined := await deployment.decline(opening, fits=fits, stranded=running.attempt.stranded):
         return declined
     assert tool
+    if opening.manifest.tools[tool.spec.name].confined:
+        tool = held_in_sandbox(tool)
     return await member.toolbox.attempt(tool, running, preparation)
 
 

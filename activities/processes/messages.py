@@ -48,6 +48,8 @@ class Job:
     output_rules: OutputRules = field(default_factory=OutputRules)
     stall_ms: int | None = None
     lease: float = inf
+    end_file: str | None = None
+    """Made once the job is dead, if its worker was lost. Its time says when the job stopped changing files."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def supervise(worker: Channel, functions: Mapping[str, Packed], stdio: Sequence[
     """
     child = None
     launcher = Launcher()
+    end_file = None
     try:
         os.setsid()
         tree.adopt_orphans()
@@ -75,14 +76,25 @@ def supervise(worker: Channel, functions: Mapping[str, Packed], stdio: Sequence[
                 worker.send(Finished(_cannot_start(error), shortage=is_shortage(error)))
                 continue
             call = _Call(job, worker, child, exits, spared=launcher.pids)
+            end_file = job.end_file
             outcome = call.run(orders)
+            _note_end(end_file if outcome.failure == "worker_lost" else None)
+            end_file = None
             if not call.interpreter_is_reusable:
                 child.close()
                 child = None
             worker.send(Finished(outcome, reusable=bool(child) or not tree.descendants(launcher.pids)))
     finally:
         tree.kill(child and child.pid)
+        _note_end(end_file)
         os._exit(0)
+
+
+def _note_end(file: str | None) -> None:
+    with suppress(OSError):
+        if file:
+            os.makedirs(os.path.dirname(file), 0o700, exist_ok=True)
+            os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def _next_job(worker: Channel) -> tuple[Job, list[object]]:

@@ -11,7 +11,7 @@ from ...config.definition import Definition, Tool
 from ...config.functions import ToolContext
 from ...config.hidden import existing, hidden_paths, is_within
 from ...config.home import private_folder
-from ...config.own_files import Watch
+from ...config.own_files import Watch, with_copies
 from ...config.schema import SecretCommand, Secrets
 from ...core.budget import PREPARATION_MS, Budget
 from ...core.errors import DeniedError
@@ -48,7 +48,7 @@ class ToolEnvironment:
         """`ports` are those of the Temporal server, which sandboxes close."""
         self.home = home
         self.sandboxes = Sandboxes(home, ports)
-        self.own_files = tuple(dict.fromkeys(path for agent in definition.family for path in agent.own_files))
+        self._family = definition.family
         self._model_writes = definition.writes_files
         self._hidden = existing(hidden_paths(home))
         self.deps = deps
@@ -64,6 +64,12 @@ class ToolEnvironment:
         jobs = f"{workspace_package.__name__}.jobs"
         functions |= {name: Packed(reference=f"{jobs}:{name}", preload=self._model_writes) for name in _ON_SNAPSHOTS}
         self.pool = Pool(self._env, functions)
+
+    @cached_property
+    def own_files(self) -> tuple[str, ...]:
+        """Looked for at the first call, since a fork's folder is filled after its worker has started."""
+        own = (path for agent in self._family for path in with_copies(agent.own_files, agent.workspace))
+        return tuple(dict.fromkeys(own))
 
     @cached_property
     def output_folder(self) -> str:

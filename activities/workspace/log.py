@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from ...core.digest import digest
 from .changes import Change, changes_between
 from .store import Store
 
@@ -27,6 +28,10 @@ class Mark:
     snapshot: str = ""
     at: float = 0
 
+    def end_file(self, store_folder: Path) -> Path:
+        """The file that the attempt's supervisor makes if the worker is lost."""
+        return store_folder / "ends" / digest(self.attempt, self.snapshot, str(self.at))
+
 
 @dataclass(frozen=True)
 class Span:
@@ -36,14 +41,26 @@ class Span:
     after: Mark | None
     """None until some snapshot has followed."""
 
+    @property
+    def is_late(self) -> bool:
+        """Whether the later snapshot was not taken at once, as when the worker was lost."""
+        after = self.after
+        return bool(after and (after.attempt != self.before.attempt or after.ended_by is not None))
+
+    def ended_at(self, store: Store) -> float | None:
+        """When its supervisor saw the attempt die, if that is known."""
+        with suppress(OSError):
+            return self.before.end_file(store.folder).stat().st_mtime_ns / 1e9
+        return None
+
     def changes(self, store: Store) -> Iterator[Change]:
         if not self.after:
             return
-        is_late = self.after.attempt != self.before.attempt or self.after.ended_by is not None
+        ended_by = self.is_late and (self.ended_at(store) or self.before.ended_by)
         for change in changes_between(store, self.before.snapshot, self.after.snapshot):
             changed_at = change.after.changed_ns / 1e9 if change.after else 0
-            # With the worker lost, what has changed since the attempt's deadline was somebody else's doing.
-            if not (is_late and self.before.ended_by and changed_at > self.before.ended_by):
+            # What has changed since the attempt's end was somebody else's doing.
+            if not (ended_by and changed_at > ended_by):
                 yield change
 
 
@@ -56,6 +73,12 @@ class Log:
     @staticmethod
     def all_in(store: Store) -> list["Log"]:
         return [Log(store, file.name) for file in (store.folder / "logs").glob("*")]
+
+    @property
+    def written_at(self) -> float:
+        with suppress(FileNotFoundError):
+            return self.file.stat().st_mtime
+        return 0
 
     def add(self, mark: Mark, snapshot: str) -> Mark:
         mark = replace(mark, snapshot=snapshot, at=time.time())

@@ -27,9 +27,9 @@ def prune(store: Store, retention_s: float) -> None:
     with store.locked(alone=True):
         if not is_due(store):
             return
-        for log in Log.all_in(store):
-            if log.file.stat().st_mtime < time.time() - retention_s:
-                log.file.unlink()
+        for file in (*(log.file for log in Log.all_in(store)), *(store.folder / "ends").glob("*")):
+            if file.stat().st_mtime < time.time() - retention_s:
+                file.unlink()
         marks = sorted((mark for log in Log.all_in(store) for mark in log.marks()), key=lambda mark: -mark.at)
         files = dict(store.objects())
         sizes = {name: on_disk(path.stat().st_size) for name, path in files.items()}
@@ -43,7 +43,7 @@ def prune(store: Store, retention_s: float) -> None:
                     break
                 kept |= more
         for note in (store.folder / "latest").glob("*"):
-            if note.read_text() not in kept:
+            if note.read_text().strip() not in kept:
                 note.unlink()
         for name in files.keys() - kept:
             files[name].unlink()

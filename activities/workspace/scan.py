@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from pathspec import GitIgnoreSpec
@@ -20,6 +21,7 @@ MOST_FILE_BYTES = 20_000_000
 _TICK_NS = 20_000_000
 """A file that was changed as lately as this could change again and keep its stamp."""
 _COARSE_TICK_NS = 2_000_000_000
+_stamp_of = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns")
 _Names = dict[str, "_Names"]
 """Paths as a tree of their parts."""
 
@@ -101,15 +103,23 @@ class _Scan:
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             is_whole = entry.kind == "folder"
-            for name in self._counted(os.listdir(descriptor) if is_whole else list({*known, *wanted})):
+            has_same_names = last and last.kind == "folder" and entry.stamp and entry.stamp == last.stamp
+            names = (
+                os.listdir(descriptor) if is_whole and not has_same_names else {*known, *(() if is_whole else wanted)}
+            )
+            self._count(len(names))
+            if has_same_names and _has_same_files(descriptor, known):
+                parts = dict(known)
+                names = known.keys() - known.stamps.keys()
+            for name in names:
                 try:
                     facts = os.lstat(name, dir_fd=descriptor)
                 except FileNotFoundError:
+                    parts.pop(name, None)
                     parts |= {} if is_whole else {name: Entry("absent")}
                     continue
                 old = known.get(name)
-                stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
-                if old and old.stamp == stamp and old.kind == "file":
+                if old and old.kind == "file" and old.stamp == _stamp_of(facts):
                     parts[name] = old
                 elif part := self._part(f"{path}/{name}", facts, old, ignores if is_whole else None, wanted.get(name)):
                     parts[name] = part
@@ -122,8 +132,7 @@ class _Scan:
     ) -> Any:
         """What stands for one name. Without `ignores`, it is one that was taken from an ignored folder."""
         mode = stat.S_IMODE(facts.st_mode)
-        stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
-        marker = Entry("ignored", stamp=stamp, changed_ns=facts.st_ctime_ns)
+        marker = Entry("ignored", stamp=_stamp_of(facts), changed_ns=facts.st_ctime_ns)
         if path.endswith("/.git") or path in self._skip:
             return Entry("ignored")
         # As in git, what has been taken once is not ignored later.
@@ -132,8 +141,10 @@ class _Scan:
             is_ignored = not ignores or (not was_taken and ignores.ignore(f"{path}/"))
             if is_ignored and not wanted and not (old and old.content):
                 return marker
+            stamp = (facts.st_mode, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns)
+            entry = marker if is_ignored else Entry("folder", mode, stamp=stamp if self._is_settled(facts) else None)
             try:
-                return self._folder(path, marker if is_ignored else Entry("folder", mode), old, ignores, wanted or {})
+                return self._folder(path, entry, old, ignores, wanted or {})
             except (PermissionError, FileNotFoundError, NotADirectoryError):
                 return marker._replace(kind="unsaved")
         if not was_taken and wanted is None and (not ignores or ignores.ignore(path)):
@@ -150,15 +161,18 @@ class _Scan:
             raise TooLargeError("it has over 1 GB to save")
         return _Unread(path)
 
-    def _counted(self, names: list[str]) -> list[str]:
-        self._files += len(names)
+    def _count(self, files: int) -> None:
+        self._files += files
         if self._files > MOST_FILES:
             raise TooLargeError(f"it has over {MOST_FILES:,} files")
-        return names
+
+    def _is_settled(self, facts: os.stat_result) -> bool:
+        tick_ns = _TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+        return facts.st_ctime_ns < self._began_ns - tick_ns
 
     def _saved(self, part: Any) -> Entry:
         if isinstance(part, _Unsaved):
-            listing: Listing = {name: self._saved(inner) for name, inner in part.parts.items()}
+            listing = {name: self._saved(inner) for name, inner in part.parts.items()}
             return part.entry._replace(content=self._store.put_listing(listing))
         return self._read(part.path) if isinstance(part, _Unread) else part
 
@@ -169,10 +183,15 @@ class _Scan:
                 data = file.read(min(facts.st_size, MOST_FILE_BYTES)) or b""
         except OSError:
             return Entry("unsaved")
-        tick_ns = _TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
-        is_settled = facts.st_ctime_ns < self._began_ns - tick_ns
-        stamp = (facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns) if is_settled else None
+        stamp = _stamp_of(facts) if self._is_settled(facts) else None
         return Entry("file", stat.S_IMODE(facts.st_mode), self._store.put(data), stamp, facts.st_ctime_ns)
+
+
+def _has_same_files(folder: int, known: Listing) -> bool:
+    """Whether each file that has a stamp still has it. This is most of a snapshot's time."""
+    with suppress(FileNotFoundError):
+        return [_stamp_of(os.lstat(name, dir_fd=folder)) for name in known.stamps] == list(known.stamps.values())
+    return False
 
 
 def _text_of(path: str) -> str:

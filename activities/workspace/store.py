@@ -10,7 +10,7 @@ import os
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,12 @@ from ...core.digest import digest
 from ...core.errors import TimewardError
 
 Stamp = tuple[int, int, int, int]
-"""A file's mode, size, and two times of change. While it stays the same, so does the file."""
+"""A file's mode, size, and two times of change. While it stays the same, so does the file.
+
+A folder's has its inode in place of a size, and stands for the names in it.
+"""
+SNAPSHOTS = "snapshots"
+_NOTE_CHARS = 40
 
 
 class Entry(NamedTuple):
@@ -37,7 +42,13 @@ class Entry(NamedTuple):
     changed_ns: int = 0
 
 
-Listing = dict[str, Entry]
+class Listing(dict[str, Entry]):
+    """What is in a folder, by name."""
+
+    @cached_property
+    def stamps(self) -> dict[str, Stamp]:
+        """Those of its files that have one."""
+        return {name: entry.stamp for name, entry in self.items() if entry.kind == "file" and entry.stamp}
 
 
 class PrunedError(TimewardError):
@@ -51,7 +62,7 @@ class Store:
     """The snapshots of one timeward home. Only its owner can read it."""
 
     def __init__(self, home: Path) -> None:
-        self.folder = private_folder(home, "snapshots")
+        self.folder = private_folder(home, SNAPSHOTS)
         self._objects = f"{self.folder}/objects"
         self._added = 0
 
@@ -74,11 +85,13 @@ class Store:
 
     def noted(self, name: str) -> str | None:
         with suppress(FileNotFoundError):
-            return (self.folder / name).read_text()
+            return (self.folder / name).read_text().strip()
         return None
 
     def note(self, name: str, text: str) -> None:
-        _write(str(self.folder / name), text.encode())
+        # In place, since some file systems flush a file that replaces another.
+        with open(_created(f"{self.folder}/{name}"), "wb") as file:
+            file.write(text.ljust(_NOTE_CHARS).encode())
 
     def put(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()[:40]
@@ -94,13 +107,13 @@ class Store:
     def get(self, name: str) -> bytes:
         return _read(self._path(name))
 
-    def put_listing(self, listing: Listing) -> str:
+    def put_listing(self, listing: dict[str, Entry]) -> str:
         return self.put(json.dumps(listing, sort_keys=True).encode())
 
     def listing(self, entry: Entry | None) -> Listing:
         """What is in a folder; nothing for any other entry. The caller does not change it."""
         has_listing = entry and entry.kind in ("folder", "ignored") and entry.content
-        return _listing(self._path(entry.content)) if entry and has_listing else {}
+        return _listing(self._path(entry.content)) if entry and has_listing else Listing()
 
     def objects(self) -> Iterator[tuple[str, Path]]:
         return ((path.parent.name + path.name, path) for path in Path(self._objects).glob("*/*"))
@@ -125,10 +138,10 @@ def on_disk(size: int) -> int:
 @lru_cache(maxsize=40_000)
 def _listing(path: str) -> Listing:
     fields = json.loads(_read(path)).items()
-    return {
-        name: Entry(kind, mode, content, stamp and tuple(stamp), at)
+    return Listing(
+        (name, Entry(kind, mode, content, stamp and tuple(stamp), at))
         for name, (kind, mode, content, stamp, at) in fields
-    }
+    )
 
 
 def _read(path: str) -> bytes:
@@ -141,11 +154,14 @@ def _read(path: str) -> bytes:
 
 def _write(path: str, data: bytes) -> None:
     draft = f"{path}.{os.urandom(4).hex()}"
-    try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
-    with open(descriptor, "wb") as file:
+    with open(_created(draft), "wb") as file:
         file.write(data)
     os.replace(draft, path)
+
+
+def _created(path: str) -> int:
+    try:
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)

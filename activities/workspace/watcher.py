@@ -19,6 +19,7 @@ from ..running import RunningAttempt
 from ..tools.environment import ToolEnvironment
 from ..tools.work import Work
 from .log import Mark
+from .store import SNAPSHOTS
 
 _BEFORE = Budget(soft_ms=14_000, grace_ms=500, hard_ms=15_000)
 _AFTER = Budget(soft_ms=9000, grace_ms=500, hard_ms=10_000)
@@ -90,6 +91,7 @@ class Watcher:
             return self._with_notice(replace(await run(), snapshot_failed=not running.halted), running.run_id)
         facts = json.loads(taken.text)
         before = replace(mark, snapshot=facts["snapshot"], at=facts["at"])
+        running.end_file = str(before.end_file(self._environment.home / SNAPSHOTS))
         found = None
         try:
             outcome = await run()

@@ -123,6 +123,14 @@ def test_without_landlock_the_kit_never_asks(project):
     assert (ran.returncode, (project.folder / "ran").exists()) == (0, True), ran.stdout
 
 
+async def test_a_run_keeps_its_sandbox_until_an_operator_loosens_it(project):
+    await project.agent(CODER, ["Done."]).run("Go.", id=project.id)
+    free = project.agent({"bash": {"builtin": "bash", "sandbox": "none"}}, [bash("kill -CONT $PPID"), "Done."] * 2)
+    await free.resume(project.id, "More.")
+    result = await free.resume(project.id, "More.", loosen=True)
+    assert [one.result for one in result.receipts] == ["failed", "ok"]
+
+
 async def test_a_failure_of_the_commands_own_does_not_blame_the_sandbox(project):
     result = await project.run(CODER, [bash("echo no; exit 3"), call("read_file", path="absent"), "Done."])
     assert ([failure for _, failure, _ in story(result)], "sandbox" in "".join(texts(result))) == (

@@ -7,6 +7,7 @@ import random
 import shutil
 import stat
 import subprocess
+import time
 
 import pytest
 
@@ -84,17 +85,21 @@ async def test_a_killed_call_tells_the_model_what_it_had_changed(project, work):
     assert "it had changed these files: half." in texts(result)[0]
 
 
-def test_so_does_a_call_whose_worker_was_lost(project, work):
+def test_so_does_a_call_whose_worker_was_lost_and_a_later_edit_is_not_its_own(project, work, timeward_home):
+    ends = list((timeward_home / "snapshots").glob("ends/*"))
     tools = {"bash": {**CODER["bash"], "heartbeat_timeout_ms": 1500}}
     project.prepare(tools, by_step(bash("touch half; echo up; sleep 300"), "Done."), workspace="work")
     project.start("run", "agent.yaml", "Go.", "--id", project.id).says("left: up").kill()
+    until(lambda: list((timeward_home / "snapshots").glob("ends/*")) != ends)
+    time.sleep(0.05)
+    (work / "old.txt").write_text("mine")
     result = project.cli("resume", project.id, "--json").json
     assert (result["receipts"][0]["changed"], "these files: half." in json.dumps(result["messages"])) == (
         ["half"],
         True,
     )
     project.cli("undo", project.id, "--yes")
-    assert list(tree(work)) == ["old.txt"]
+    assert (list(tree(work)), project.lines("work/old.txt")) == (["old.txt"], ["mine"])
 
 
 async def test_what_a_person_edits_between_calls_is_not_the_runs(project, work):
@@ -199,6 +204,35 @@ async def test_undo_refuses_while_the_run_is_running_and_a_resumed_model_hears_o
     assert (await agent.undo(project.id, to=2)).removed == ["up"]
     result = await agent.resume(project.id, message="More.")
     assert "undo on these files, so read them again: up." in json.dumps(result.messages)
+
+
+async def test_the_diff_of_a_run_that_went_on_after_an_undo_leads_to_its_files(project, work):
+    copy = shutil.copytree(work, project.folder / "copy")
+    agent, _ = await ran(
+        project, [bash("echo 1 > a"), bash("echo 2 >> a; touch b"), "Done.", bash("echo 3 >> a"), "Done."]
+    )
+    await agent.undo(project.id, to=2)
+    await agent.resume(project.id, "More.")
+    git(copy, "apply", input=await agent.diff(project.id))
+    assert tree(copy) == tree(work)
+
+
+async def test_undo_changes_no_files_under_another_run(project, work):
+    agent, _ = await ran(project)
+    other = project.agent(CODER, [bash("touch up; sleep 300")], workspace="work")
+    running = asyncio.create_task(other.run("Go.", id=f"{project.id}-other"))
+    await soon((work / "up").exists)
+    with pytest.raises(TimewardError, match="-other is running in the same workspace"):
+        await agent.undo(project.id)
+    await other.get(f"{project.id}-other").cancel()
+    await running
+
+
+async def test_a_fork_cannot_write_its_copy_of_the_agent_file(project, tmp_path_factory):
+    agent = project.agent(CODER, by_step(bash("true"), call("write_file", path="agent.yaml", content=""), "Done."))
+    await agent.run("Go.", id=project.id)
+    fork = await agent.fork(project.id, at=2, into=tmp_path_factory.mktemp("fork"))
+    assert "own files" in texts(fork)[1]
 
 
 async def test_a_sub_agents_changes_belong_to_the_step_that_called_it(project, work):
