@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from .client.handle import RunHandle as RunHandle
     from .client.plugin import AgentPlugin as AgentPlugin
     from .client.runs import Runs as Runs
+    from .client.schedules import Schedule as Schedule
+    from .config.builtins import ask as ask
     from .config.builtins import bash as bash
     from .config.builtins import edit_file as edit_file
     from .config.builtins import read_file as read_file
     from .config.builtins import search as search
+    from .config.builtins import wait as wait
     from .config.builtins import write_file as write_file
     from .config.functions import ToolContext as ToolContext
     from .config.functions import tool as tool
@@ -39,7 +42,8 @@ _EXPORTS = {
     "client.handle": "RunHandle",
     "client.plugin": "AgentPlugin",
     "client.runs": "Runs",
-    "config.builtins": "bash edit_file read_file search write_file",
+    "client.schedules": "Schedule",
+    "config.builtins": "ask bash edit_file read_file search wait write_file",
     "config.functions": "ToolContext tool",
     "core.errors": "InvalidInputError LockWaitError PermanentError RateLimitedError "
     "TimewardError ToolError UnavailableError",

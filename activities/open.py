@@ -1,5 +1,6 @@
 """Opening a run: the agent that it is to have, and the conversation that an execution starts from."""
 
+import os
 from dataclasses import dataclass, replace
 from time import time, time_ns
 
@@ -9,7 +10,7 @@ from ..config.definition import Definition
 from ..config.family import family_terms, label_of
 from ..core.conversation import Conversation
 from ..core.errors import TimewardError
-from ..core.manifest import server_of
+from ..core.manifest import WAITING_KINDS, server_of
 from ..core.messages import CHARS_PER_TOKEN, open_calls
 from ..core.protocol import Open, Opening, Reopen
 from ..core.revision import (
@@ -26,6 +27,7 @@ from ..history.read import read_run
 from ..history.record import RunRecord
 from ..workflows.display import TASK_CHARS
 from ..workflows.lifecycle import BORROW_MS
+from ..workflows.model import FREE_WAIT_MS
 from .deploy import Deployment
 from .tools.toolbox import Toolbox
 
@@ -54,7 +56,8 @@ class Opener:
                 "run; set agent.name in each, and resume it"
             )
         if not (origin := work.origin):
-            own = await self._own(work.tool_queue)
+            # A redrive has terms, and no model.
+            own = await self._own(work.tool_queue, "" if work.terms else None)
             by_caller = work.family_terms.get(label_of(self.definition, self.root), {})
             terms = work.terms if self.definition is self.root else stricter(work.terms, by_caller)
             opening = _named(own) if self._is_named(work.loosen) else _held(own, terms, work.family_terms)
@@ -85,7 +88,7 @@ class Opener:
             return None
         if work.only_if_newer and not await self.deployment.supersedes(current):
             return None
-        own = await self._own(current.tool_queue)
+        own = await self._own(current.tool_queue, current.manifest.surroundings)
         # A server that is down just now has not lost its tools.
         kept = {name: spec for name, spec in current.manifest.tools.items() if server_of(name) in own.problems}
         said = {server: text for server, text in current.manifest.instructions.items() if server in own.problems}
@@ -94,15 +97,18 @@ class Opener:
         problems = {name: problem for name, problem in own.problems.items() if name not in map(server_of, kept)}
         return _succeeding(replace(own, manifest=manifest, problems=problems), current, loosened=bool(work.loosen))
 
-    async def _own(self, bound_to: str | None) -> Opening:
-        """The agent as this worker has it."""
+    async def _own(self, bound_to: str | None, surroundings: str | None = None) -> Opening:
+        """The agent as this worker has it, in the surroundings that the run has recorded, or else in today's."""
+        surroundings = await self.toolbox.surroundings() if surroundings is None else surroundings
         discovery = await self.toolbox.discover()
         listings = discovery.listings
         specs = {name: tool.spec for listing in listings.values() for name, tool in listing.tools.items()}
         instructions = {server: listing.instructions for server, listing in listings.items() if listing.instructions}
         manifest = self.definition.manifest
         return Opening(
-            manifest=replace(manifest, tools=manifest.tools | specs, instructions=instructions),
+            manifest=replace(
+                manifest, tools=manifest.tools | specs, instructions=instructions, surroundings=surroundings
+            ),
             revision=self.deployment.revision,
             revision_queue=self.deployment.revision_queue(bound_to),
             tool_queue=self.deployment.tool_queue(bound_to),
@@ -130,13 +136,17 @@ class Opener:
         if work.rollover:
             return as_it_was
         is_fork = bool(work.origin and work.origin.step)
+        surroundings = earlier.manifest.surroundings
         loosened = self._is_named(work.loosen)
         same = self.deployment.revision.digest == earlier.revision.digest
         among_others = self.deployment.queue and not is_fork
         if among_others and not (same or loosened or await self.deployment.supersedes(earlier)):
             # A rolling deploy is under way, and this worker is one of the old.
-            return replace(as_it_was, manifest=with_tools_of(self.definition.manifest, earlier.manifest))
-        return _succeeding(await self._own(None if is_fork else earlier.tool_queue), earlier, loosened=loosened)
+            manifest = replace(self.definition.manifest, surroundings=surroundings)
+            return replace(as_it_was, manifest=with_tools_of(manifest, earlier.manifest))
+        has_moved = is_fork and f"Workspace: {os.path.abspath(self.definition.workspace)}\n" not in surroundings
+        own = await self._own(None if is_fork else earlier.tool_queue, None if has_moved else surroundings)
+        return _succeeding(own, earlier, loosened=loosened)
 
     def _is_named(self, revision: str | None) -> bool:
         """Whether an operator has named the very file that this worker has."""
@@ -150,8 +160,10 @@ class Opener:
         last_copy_is_recent = time() * 1000 - record.copied_at < BORROW_MS
         # The executions that hold the conversation must outlast the longest wait in which this one cannot copy it.
         manifests = [member.manifest for member in self.definition.family]
-        waits = [gate.timeout_ms for one in manifests for tool in one.tools.values() for gate in tool.gates]
-        longest_ms = 2 * BORROW_MS + self.definition.manifest.task_timeout_ms + max(waits, default=0)
+        tools = [tool for one in manifests for tool in one.tools.values()]
+        waits = [FREE_WAIT_MS, *(gate.timeout_ms for tool in tools for gate in tool.gates)]
+        waits += [tool.policy.limits.soft_ms for tool in tools if tool.kind in WAITING_KINDS]
+        longest_ms = 2 * BORROW_MS + self.definition.manifest.task_timeout_ms + max(waits)
         return copy_is_dear and last_copy_is_recent and 2 * longest_ms < self.retention_ms
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..config.definition import Definition
 from ..core.attempt import MODEL_ROLES
 from ..core.duration import format_duration
+from ..core.manifest import WAITING_KINDS
 from ..core.policy import Policy
 from ..core.receipt import Receipt
 from .stats import percentile, ran, stopped
@@ -37,7 +38,7 @@ def propose(definition: Definition, receipts: Sequence[Receipt]) -> list[Proposa
     return [
         _proposal(name, tool.spec.policy, [receipt for receipt in samples if receipt.tool == name])
         for name, tool in {**definition.tools, **definition.budget_only}.items()
-        if tool.spec.max_timeout_ms is None
+        if tool.spec.max_timeout_ms is None and tool.spec.kind not in WAITING_KINDS
     ]
 
 

@@ -8,6 +8,7 @@ import endurance
 import features
 import guards
 import race
+import sleepers
 from rig import CACHE, HERE, Rig
 
 PAGE = HERE.parent / "docs" / "benchmarks.md"
@@ -24,7 +25,7 @@ BENCHMARKS = {
             features.commands,
         ),
         *(guards.sandbox, guards.snapshots),
-        *(chat.chat, endurance.marathon, endurance.crowd),
+        *(chat.chat, endurance.marathon, endurance.crowd, sleepers.sleepers),
     )
 }
 

@@ -1,4 +1,4 @@
-"""Commands that act on a live run: approve, deny, cancel and send."""
+"""Commands that act on a live run: approve, deny, answer, cancel and send."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,6 +30,30 @@ def approve(
 def deny(id: RunId, call: Call = None, by: By = None, note: Note = "", as_json: AsJson = False) -> None:
     """Refuse the call that waits for approval. The run goes on without it."""
     finish(_answer(id, call, as_json, approved=False, by=by, note=note))
+
+
+def answer(
+    id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    call: Call = None,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer the question that an agent has asked."""
+    from ..client.runs import Runs
+    from ..core import wire
+
+    async def work() -> None:
+        runs = Runs()
+        given = text_of(text)
+        asked = await runs.answer(id, given, call, by=by)
+        if as_json:
+            say_json({**wire.plain(asked), "answer": given})
+        else:
+            say(f"answered: {asked.question}")
+        await mention_missing_worker(runs, id)
+
+    finish(work())
 
 
 def cancel(ids: RunIds, call: Call = None, as_json: AsJson = False) -> None:
@@ -66,7 +90,7 @@ def cancel(ids: RunIds, call: Call = None, as_json: AsJson = False) -> None:
 
 
 def send(id: RunId, text: Annotated[str, typer.Argument(metavar="TEXT")], as_json: AsJson = False) -> None:
-    """Say something to a running agent. It reads that before its next step."""
+    """Say something to an agent. This ends its wait, and continues a run that has ended in end_turn."""
     from ..client.runs import Runs
 
     async def work() -> None:
@@ -86,7 +110,7 @@ async def _answer(id: str, call: str | None, as_json: bool, *, approved: bool, *
     from ..core import wire
 
     runs = Runs()
-    approval = await runs.answer(id, call, approved=approved, **verdict)
+    approval = await runs.decide(id, call, approved=approved, **verdict)
     if as_json:
         say_json({**wire.plain(approval), "approved": approved})
     else:

@@ -1,13 +1,18 @@
-# A coding agent.    Run it:  timeward run agent.yaml "Fix the failing test"
-#                    Or talk: timeward chat agent.yaml
+# A coding agent for a night's work.
+#   Run it:    timeward run agent.yaml "Fix the failing test"      (add --detach to leave it alone)
+#   Or talk:   timeward chat agent.yaml
 agent:
   model: claude-sonnet-5-6      # or openai:NAME; a list is a fallback order
   system: >-
-    You are a careful software engineer, working in the current folder.
-    Read before you edit, run the tests after you edit, and say what you changed.
-  max_steps: 100
-  task_timeout_ms: 1h
-  max_cost_usd: 10
+    You are a careful software engineer, and may be working while nobody watches.
+    Read before you edit, run the tests after you edit, and end by saying what you changed and what is left.
+  instructions: [AGENTS.md]     # read if it is there
+  # skills: [.agents/skills]
+  max_steps: 500
+  task_timeout_ms: 8h           # waiting is free
+  max_cost_usd: 25
+  # done_when: tests            # the run cannot end until this tool succeeds
+  # on_end: tell_me
 
 tools:
   bash:
@@ -18,10 +23,8 @@ tools:
   write_file: {builtin: write_file}
   edit_file: {builtin: edit_file}
   search: {builtin: search}
+  wait: {builtin: wait}
+  ask: {builtin: ask, timeout: 1h}   # with no answer by then, it goes on
 
-  # A tool of your own:
-  # run_tests:
-  #   class: verify_medium      # 30 s, then SIGTERM; 10 s later, SIGKILL; one retry
-  #   description: Run one test file.
-  #   command: [pytest, -q, --, "{path}"]
-  #   parameters: {path: {type: string}}
+  # tests: {command: [pytest, -q], timeout: 10m, hidden: true}
+  # tell_me: {http: {method: POST, url: "${CHAT_WEBHOOK}", json: {text: "{message}"}}, parameters: {message: {}}, hidden: true}

@@ -31,12 +31,26 @@ def interactive() -> bool:
     return False
 
 
+def _outlast_the_terminal() -> None:
+    """Go on when the terminal closes, with nowhere for what would have been shown there."""
+    on_terminal = [stream for stream in (0, 1, 2) if os.isatty(stream)]
+
+    def leave_it(*_: object) -> None:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in on_terminal:
+            os.dup2(nowhere, stream)
+        os.close(nowhere)
+
+    signal.signal(signal.SIGHUP, leave_it)
+
+
 class Console:
     """Takes a run's events: it shows each, and asks the person at the terminal for approvals."""
 
-    def __init__(self, *, many: bool = False) -> None:
+    def __init__(self, *, many: bool = False, verbose: bool = False) -> None:
         Hosting.has_terminal = interactive()
-        self.progress = Progress(many=many)
+        self.progress = Progress(many=many, verbose=verbose)
+        _outlast_the_terminal()
         self._reading: asyncio.Future[bytes] | None = None
         self._prompts: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()
@@ -62,13 +76,14 @@ class Console:
         return typed.decode("utf-8-sig", errors="replace").rstrip("\r\n") if typed else None
 
     async def confirm(self, question: str) -> bool:
-        return await self._answer_to(f"{question} [y/N] ") in ("y", "yes")
+        return (await self._answer_to(f"{question} [y/N] ")).lower() in ("y", "yes")
 
     async def _answer_to(self, question: str) -> str:
         # What was typed before the question was shown is no answer to it.
-        termios.tcflush(0, termios.TCIFLUSH)
+        with suppress(termios.error):
+            termios.tcflush(0, termios.TCIFLUSH)
         self._reading = None if self._reading and self._reading.done() else self._reading
-        return (await self.read_line(question) or "").strip().lower()
+        return (await self.read_line(question) or "").strip()
 
     async def until_interrupted(self, work: Awaitable[T], notice: str = "") -> T | None:
         """Await the work. Ctrl-C cancels it and waits for it to wind up, and a second one leaves at once."""
@@ -103,13 +118,30 @@ class Console:
             await asyncio.sleep(0.1)
             self.progress.prompting = True
             try:
-                choices = _UNCONFINED_CHOICES if approval.unconfined else "? [y/N] "
-                answer = await self._answer_to(f"Run {approval.tool} with {exactly(approval.input)}{choices}")
+                with suppress(TimewardError):
+                    await (self._put_question(approval) if approval.question else self._ask_approval(approval))
             finally:
                 self.progress.prompting = False
-        with suppress(TimewardError):
+
+    async def _ask_approval(self, approval: Approval) -> None:
+        choices = _UNCONFINED_CHOICES if approval.unconfined else "? [y/N] "
+        answer = (await self._answer_to(f"Run {approval.tool} with {exactly(approval.input)}{choices}")).lower()
+        # A terminal that closes has not said no.
+        if answer or interactive():
             for_run = approval.unconfined and answer in ("a", "all", "yes for this run")
-            await Runs().answer(approval.run, approval, approved=for_run or answer in ("y", "yes"), for_run=for_run)
+            await asyncio.shield(
+                Runs().decide(approval.run, approval, approved=for_run or answer in ("y", "yes"), for_run=for_run)
+            )
+
+    async def _put_question(self, asked: Approval) -> None:
+        numbered = {str(number): choice for number, choice in enumerate(asked.choices, start=1)}
+        for number, choice in numbered.items():
+            self.progress.screen.line(f"  {number}. {choice}")
+        while interactive():
+            if answer := await self._answer_to("Your answer: "):
+                answer = answer if answer in asked.choices else numbered.get(answer, answer)
+                await asyncio.shield(Runs().answer(asked.run, answer, asked))
+                return
 
 
 def _read_line() -> bytes:

@@ -12,7 +12,7 @@ import typer
 from ..config.own_files import ChangedFileError, accept
 from ..core.errors import TimewardError
 from ..core.terminal import inert
-from . import acting, dlq, files, reading, running, serving, setup
+from . import acting, dlq, files, reading, running, schedules, serving, setup
 from .output import fail
 
 app = typer.Typer(
@@ -28,7 +28,7 @@ for command in (
     *(running.run, running.resume, running.chat, running.exec_, running.fork),
     *(files.diff, files.undo),
     *(serving.worker, serving.start, serving.codec_server),
-    *(acting.approve, acting.deny, acting.cancel, acting.send),
+    *(acting.approve, acting.deny, acting.answer, acting.cancel, acting.send),
     *(
         reading.runs,
         reading.show,
@@ -42,6 +42,7 @@ for command in (
 ):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
 app.add_typer(dlq.app, name="dlq")
+app.add_typer(schedules.app, name="schedule")
 app.add_typer(serving.server, name="server")
 
 

@@ -30,6 +30,8 @@ OtherFile = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", description="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", description="Put a file back even if someone else has changed it.")]
+Detach = Annotated[bool, typer.Option("--detach", description="Print the ID and return. The run goes on by itself.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", description="Show the budget of every call.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", description="Print only IDs.")]
 AgentName = Annotated[str | None, typer.Option("--agent", description="Only this agent's.")]
 Since = Annotated[str | None, typer.Option(description="A time ago such as 2h, or a date and time.")]

@@ -8,10 +8,10 @@ from time import monotonic
 from typing import Any
 
 from ..core.attempt import MODEL_ROLES, Attempt
-from ..core.duration import format_duration
+from ..core.duration import format_duration, format_time
 from ..core.events import Event
 from ..core.receipt import Receipt
-from ..core.template import as_text
+from ..core.template import as_text, main_argument
 from ..core.terminal import inert, one_line
 from ..history.result import RunResult
 from .output import counted, dollars, exactly, say, say_json
@@ -68,11 +68,14 @@ class _Reply:
 class Progress:
     """Shows the events of a run. With `many`, of several runs, and then without their text."""
 
-    def __init__(self, *, many: bool = False) -> None:
+    def __init__(self, *, many: bool = False, verbose: bool = False) -> None:
         self.run: str | None = None
         self.prompting = False
         self.screen = Screen()
         self._many = many
+        self._verbose = verbose
+        self._questions: set[str] = set()
+        """By token."""
         self._reply = _Reply(self.screen)
         self._last_reply = ""
         self._running: dict[tuple[str, str], _Running] = {}
@@ -88,11 +91,7 @@ class Progress:
         elif event.type == "output":
             self._output(event)
         else:
-            if event.type == "attempt" and event.attempt and event.attempt.role not in MODEL_ROLES:
-                self._running[event.run, event.attempt.call.id] = _Running(event.attempt, monotonic())
-            elif event.receipt:
-                self._running.pop((event.run, event.receipt.tool_use_id), None)
-            for line in _lines(event):
+            for line in (*self._budget_lines(event), *self._lines(event)):
                 self.screen.line(line if is_own else f"{line} ({event.run})")
         self._show_status()
 
@@ -118,6 +117,28 @@ class Progress:
         summary = f"[summary] {', '.join(filter(None, facts))}"
         self.screen.line(f"{summary} {link}" if link else summary)
         return int(result.stop_reason != "end_turn")
+
+    def _budget_lines(self, event: Event) -> list[str]:
+        """Keep track of what runs. A budget is shown before its call if it is cut, or else once the call has failed."""
+        if event.type == "attempt" and (attempt := event.attempt) and attempt.role not in MODEL_ROLES:
+            self._running[event.run, attempt.call.id] = _Running(attempt, monotonic())
+            return [_budget_line(attempt)] if self._verbose or attempt.budget.cut else []
+        if event.receipt and (running := self._running.pop((event.run, event.receipt.tool_use_id), None)):
+            is_shown = self._verbose or running.attempt.budget.cut
+            return [_budget_line(running.attempt)] if event.receipt.failure and not is_shown else []
+        return []
+
+    def _lines(self, event: Event) -> list[str]:
+        if (asked := event.approval) and asked.question:
+            self._questions.add(asked.token)
+            choices = f" ({' / '.join(asked.choices)})" if asked.choices else ""
+            command = f"timeward answer {shlex.quote(event.run)} TEXT --call {asked.call}"
+            return [f"[ask] {asked.question}{choices}", f"[ask] answer with `{command}`"]
+        if (verdict := event.verdict) and verdict.token in self._questions:
+            return [f"[ask] {verdict.by}: {verdict.note or 'declined'}" if verdict.by else f"[ask] {verdict.note}"]
+        if waiting := event.waiting:
+            return [f"[wait] until {format_time(waiting.until)}" + (f": {waiting.reason}" if waiting.reason else "")]
+        return _lines(event)
 
     def _speak(self, event: Event) -> None:
         if event.type == "text":
@@ -160,19 +181,21 @@ def _lines(event: Event) -> list[str]:
     if event.type == "signal" and event.attempt:
         return [f"[warn] {event.attempt.call.name}: {event.text} sent"]
     if event.attempt and event.attempt.role not in MODEL_ROLES:
-        return _attempt_lines(event.attempt)
+        return [_attempt_line(event.attempt)]
     return {"notice": [f"[warn] {event.text}"], "start": [f"[run] {event.run}"]}.get(event.type, [])
 
 
-def _attempt_lines(attempt: Attempt) -> list[str]:
+def _budget_line(attempt: Attempt) -> str:
     budget = attempt.budget
     times = (attempt.left.task_ms, attempt.left.step_ms, budget.hard_ms, budget.soft_ms, budget.grace_ms)
+    return "[budget] task {}, step {}, tool {}: soft {}, grace {}".format(*map(format_duration, times))
+
+
+def _attempt_line(attempt: Attempt) -> str:
     role = "" if attempt.role == "call" else f" ({attempt.role})"
-    main = one_line(as_text(next(iter(attempt.call.input.values()), "")), 100)
-    return [
-        "[budget] task {}, step {}, tool {}: soft {}, grace {}".format(*map(format_duration, times)),
-        f"[tool] {attempt.call.name}{role} attempt {attempt.number}" + (f": {main}" if main else ""),
-    ]
+    number = f" attempt {attempt.number}" if attempt.number > 1 else ""
+    main = one_line(main_argument(attempt.call.input), 100)
+    return f"[tool] {attempt.call.name}{role}{number}" + (f": {main}" if main else "")
 
 
 def _receipt_lines(receipt: Receipt) -> list[str]:

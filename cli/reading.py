@@ -10,7 +10,7 @@ import typer
 
 from ..core.errors import TimewardError
 from .acting import mention_missing_worker
-from .options import AgentFile, AgentName, AsJson, Quiet, RunId, Since, choice_of, finish, moment_of
+from .options import AgentFile, AgentName, AsJson, Quiet, RunId, Since, Verbose, choice_of, finish, moment_of
 from .output import counted, save, say, say_json, tell
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def show(id: RunId, as_json: AsJson = False) -> None:
     finish(work())
 
 
-def watch(id: RunId, as_json: AsJson = False) -> None:
+def watch(id: RunId, verbose: Verbose = False, as_json: AsJson = False) -> None:
     """Follow a run to its end. Ctrl-C leaves it running."""
     import asyncio
 
@@ -120,7 +120,7 @@ def watch(id: RunId, as_json: AsJson = False) -> None:
                 told = not await connection.has_worker(queue) and (told or await mention_missing_worker(runs, id))
 
     async def work() -> int:
-        progress = Progress()
+        progress = Progress(verbose=verbose)
         start = (await runs.read(id, whole=False)).start
         async with alongside(look_for_worker(start.placement.queue)):
             await runs.watch(id, progress)

@@ -1,5 +1,6 @@
 """Commands that see a run through: run, resume, chat, exec and fork."""
 
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,18 +15,20 @@ from .options import (
     AsJson,
     Attach,
     Context,
+    Detach,
     Force,
     NewId,
     OtherFile,
     RunId,
     RunIds,
     Task,
+    Verbose,
     arguments_of,
     finish,
     json_of,
     text_of,
 )
-from .output import fail, say, tell
+from .output import fail, say, say_json, tell
 
 _RESUMED_AT_ONCE = 8
 
@@ -36,16 +39,22 @@ def run(
     id: NewId = None,
     context: Context = None,
     attach: Attach = None,
+    detach: Detach = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Run an agent, with a worker in this process. A known ID picks that run up, or prints its result."""
     from ..client.agent import Agent
+    from ..client.detached import run_detached
     from .console import Console
 
     agent = Agent.from_file(file)
     text = text_of(task)
     given = json_of(context, "--context")
-    console = Console()
+    if detach:
+        detached = run_detached(file, agent.name, text, id=id, context=given, attachments=attach or ())
+        finish(_print_ids([detached], as_json))
+    console = Console(verbose=verbose)
     finish(console.drive(agent.run(text, id=id, context=given, attachments=attach, on_event=console), as_json))
 
 
@@ -56,16 +65,23 @@ def resume(
     ] = None,
     attach: Attach = None,
     file: OtherFile = None,
+    detach: Detach = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Pick up interrupted runs, or continue those that stopped short, with fresh limits."""
     import asyncio
 
+    from ..client.detached import resume_detached
     from ..client.runs import Runs
     from .console import Console
 
+    message = message and text_of(message)
+    if detach:
+        detached = [resume_detached(id, message, file=file, attachments=attach or ()) for id in dict.fromkeys(ids)]
+        finish(_print_ids(detached, as_json))
     runs = Runs()
-    console = Console(many=len(ids) > 1)
+    console = Console(many=len(ids) > 1, verbose=verbose)
     slots = asyncio.Semaphore(_RESUMED_AT_ONCE)
 
     resume_one = partial(runs.resume, message=message, attachments=attach, file=file, on_event=console)
@@ -94,12 +110,30 @@ def resume(
     finish(work())
 
 
+async def _print_ids(detached: Iterable[Awaitable[str]], as_json: bool) -> int:
+    """Print the ID of each run once it has begun, and return the exit code."""
+    code = 0
+    for one in detached:
+        try:
+            run_id = await one
+        except TimewardError as error:
+            fail(str(error))
+            code = 2
+            continue
+        if as_json:
+            say_json({"id": run_id})
+        else:
+            say(run_id)
+    return code
+
+
 def exec_(
     file: AgentFile,
     tool: Annotated[str, typer.Argument(metavar="TOOL")],
     input: Annotated[str | None, typer.Option(metavar="JSON", description="The tool's arguments.")] = None,
     id: NewId = None,
     context: Context = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Run one tool through its budget, retries and fallback, with no model."""
@@ -109,7 +143,7 @@ def exec_(
     agent = Agent.from_file(file)
     arguments = arguments_of(input)
     given = json_of(context, "--context")
-    console = Console()
+    console = Console(verbose=verbose)
     finish(console.drive(agent.exec(tool, arguments, id=id, context=given, on_event=console), as_json))
 
 
@@ -124,6 +158,7 @@ def fork(
     ] = None,
     rewind: Annotated[bool, typer.Option("--rewind", description="First undo the later steps in place.")] = False,
     force: Force = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps all before a step, and goes on live from there."""
@@ -132,7 +167,7 @@ def fork(
 
     async def work() -> int:
         runs = Runs()
-        console = Console()
+        console = Console(verbose=verbose)
         if writes := await runs.writes_of_fork(await runs.read(run), at):
             undone = "only their changes to the workspace" if into or rewind else "none"
             tell(f"From step {at} on, {run} made these writes. The fork undoes {undone}, and may repeat them:")
@@ -167,6 +202,7 @@ def fork(
 def chat(
     file: AgentFile,
     id: Annotated[str | None, typer.Option("--id", description="A conversation to pick up.")] = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a reply, Ctrl-D leaves, and --id picks the conversation up again."""
@@ -175,7 +211,7 @@ def chat(
     from .console import Console, interactive
 
     async def work() -> int:
-        console = Console()
+        console = Console(verbose=verbose)
         prompt = "> " if interactive() else ""
         code = 0
         async with Chat.open(Agent.from_file(file), id) as talk:

@@ -101,6 +101,7 @@ def show_run(result: RunResult[Any], receipts: Sequence[Receipt], link: str | No
     shares = ", ".join(f"{name} {format_duration(ms)}" for name, ms in spent.items() if ms)
     slowest = sorted(receipts, key=lambda receipt: -receipt.duration_ms)[:_SLOWEST]
     origin = result.forked_from
+    approvals = [one for one in result.pending_approvals if not one.question]
     facts = [
         ("agent", result.agent),
         ("task", one_line(result.task, 200)),
@@ -112,7 +113,8 @@ def show_run(result: RunResult[Any], receipts: Sequence[Receipt], link: str | No
             ", ".join(f"{one.tool} in step {one.step} ({format_duration(one.duration_ms)})" for one in slowest),
         ),
         ("usage", f"{result.usage.total_tokens:,} tokens {dollars(result.usage.cost_usd)}"),
-        *(("to approve", f"{one.tool} {exactly(one.input)} (call {one.call})") for one in result.pending_approvals),
+        *(("to approve", f"{one.tool} {exactly(one.input)} (call {one.call})") for one in approvals),
+        *(("choices", " / ".join(one.choices)) for one in result.pending_approvals),
         *(fact for wait in result.waiting_for for fact in (("waiting for", wait.what), ("  freed by", wait.remedy))),
         *(("dead letter", entry) for entry in result.dead_letters),
         *(("sub-agent", child) for child in result.sub_runs),

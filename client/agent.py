@@ -16,6 +16,7 @@ from temporalio.client import Client
 
 from ..config.code import Code, SubAgent, ToolLike
 from ..config.definition import Definition
+from ..config.home import home
 from ..config.load import load_code, load_file
 from ..core.errors import TimewardError
 from ..core.events import Event, OnEvent
@@ -26,10 +27,12 @@ from ..history.listing import RunSummary
 from ..history.result import Output, RunResult
 from .attachments import Attachment
 from .checking import Check, check
+from .detached import Files, resume_detached, run_detached
 from .files import Undo
 from .handle import RunHandle, stream_of, typed
 from .hosting import Hosting
 from .runs import Runs
+from .schedules import Schedule, Schedules
 
 T = TypeVar("T")
 _SECTIONS = ("providers", "defaults", "classes", "failures", "mcp", "extends")
@@ -66,7 +69,7 @@ class Agent(Generic[Output]):
         else:
             keys = {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}  # pyright: ignore
             sections = {name: keys.pop(name) for name in _SECTIONS if name in keys}
-            document = {"agent": code.link(keys, "on_dead_letter", "on_approval"), **sections}
+            document = {"agent": code.link(keys, "on_dead_letter", "on_approval", "on_end", "done_when"), **sections}
             # A command cannot rebuild from the file alone what code has added to it.
             definition = replace(load_code(document, code, Path(file) if file else None), path=None)
         if self._adapter:
@@ -260,6 +263,41 @@ class Agent(Generic[Output]):
     ) -> RunHandle[Output]:
         """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
         return self.get(await self._runs.start(self.definition, task, id=id, context=context, attachments=attachments))
+
+    async def detach(
+        self, task: str, *, id: str | None = None, context: Any = None, attachments: Files = ()
+    ) -> RunHandle[Output]:
+        """Start a run with a worker in a process of its own, which outlasts this one and ends with the run."""
+        file = self._own_file()
+        return self.get(await run_detached(file, self.name, task, id=id, context=context, attachments=attachments))
+
+    async def resume_detached(self, id: str, message: str | None = None) -> RunHandle[Output]:
+        """`resume`, with a worker in a process of its own."""
+        self._own_file()
+        return self.get(await resume_detached(id, message))
+
+    def _own_file(self) -> Path:
+        if not self.definition.path or self.hosting.home != home():
+            raise TimewardError("another process can run only an agent that its file defines; use worker() and start()")
+        return self.definition.path
+
+    async def schedule(
+        self,
+        task: str,
+        *,
+        cron: str | None = None,
+        every: str | None = None,
+        tz: str | None = None,
+        id: str | None = None,
+        context: Any = None,
+    ) -> Schedule:
+        """Run a task on this agent's standing workers, at the times of a cron line or `every` so long."""
+        return await self.schedules.add(self.definition, task, cron=cron, every=every, tz=tz, id=id, context=context)
+
+    @property
+    def schedules(self) -> Schedules:
+        """Those on this agent's server, to list, pause, trigger and remove."""
+        return self._runs.schedules
 
     def get(self, id: str) -> RunHandle[Output]:
         """The handle of a run."""

@@ -174,7 +174,10 @@ class RunFiles:
             is_doubtful = span.is_late and not span.ended_at(self._store)
             for change in span.changes(self._store):
                 way = its.setdefault(change.path, _Way(target=change.before, last=change.before))
-                way.is_edited |= is_doubtful or not is_same(way.last, change.before)
+                # Calls that overlap each see the same change.
+                way.is_edited |= is_doubtful or not (
+                    is_same(way.last, change.before) or is_same(way.last, change.after)
+                )
                 way.last = change.after
         return ways
 
@@ -183,6 +186,7 @@ class RunFiles:
         saved = [path for path, way in ways.items() if Change(path, way.target, way.last).is_saved]
         now = self._snapshot(workspace, saved)
         targets: dict[str, Entry | None] = {}
+        moved = _moved_and_not_saved(workspace, ways)
         for path, way in sorted(ways.items()):
             change = Change(path, entry_at(self._store, now, path), way.target)
             shown = self._shown(workspace, change)
@@ -191,6 +195,9 @@ class RunFiles:
             if not change.is_saved:
                 kinds = {entry.kind for entry in (change.before, change.after) if entry}
                 undo.not_undone[shown] = "it is ignored" if "ignored" in kinds else "it is over 20 MB, or unreadable"
+                continue
+            if f"{path}/".startswith(moved):
+                undo.not_undone[shown] = "it was moved here from a place that has no snapshot"
                 continue
             targets[path] = way.target
             (undo.restored if way.target else undo.removed).append(shown)
@@ -232,6 +239,18 @@ class RunFiles:
             raise TimewardError(
                 f"{self._record.id} has steps {self._first_step} to {last} of its own, and no step {step}"
             )
+
+
+def _moved_and_not_saved(workspace: str, ways: dict[str, _Way]) -> tuple[str, ...]:
+    """The paths, each with a slash, to which the run has moved something ignored. They hold its only copy."""
+    gone = [way.target for way in ways.values() if way.target and way.target.kind in ("ignored", "unsaved")]
+    sizes_and_times = {entry.stamp[1:3] for entry in gone if entry.stamp}
+    found: list[str] = []
+    for path in ways if sizes_and_times else ():
+        with suppress(OSError):
+            facts = os.lstat(f"{workspace}/{path}")
+            found += [f"{path}/"] if (facts.st_size, facts.st_mtime_ns) in sizes_and_times else []
+    return tuple(found)
 
 
 def account_of_undos(record: RunRecord, home: Path) -> str:

@@ -42,8 +42,12 @@ class RunHandle(Generic[Output]):
         return stream_of(watch)
 
     async def send(self, text: str) -> None:
-        """Say something to the model, which reads it before its next step."""
+        """Say something to the model. This ends a `wait`, and continues a run that has ended in `end_turn`."""
         await self._runs.send(self.id, text)
+
+    async def answer(self, text: str, call: str | Approval | None = None, *, by: str | None = None) -> Approval:
+        """Answer a pending question. `call` is its ID, and may be left out when only one is pending."""
+        return await self._runs.answer(self.id, text, call, by=by)
 
     async def cancel(self, call: str | None = None) -> None:
         """Cancel the run, or only one of its calls. Cancelling a run that has ended does nothing."""
@@ -59,11 +63,11 @@ class RunHandle(Generic[Output]):
 
         `call` is its ID, and may be left out when only one is pending.
         """
-        return await self._runs.answer(self.id, call, approved=True, by=by, note=note, input=input)
+        return await self._runs.decide(self.id, call, approved=True, by=by, note=note, input=input)
 
     async def deny(self, call: str | Approval | None = None, *, by: str | None = None, note: str = "") -> Approval:
         """Refuse a pending call. The model reads the note."""
-        return await self._runs.answer(self.id, call, approved=False, by=by, note=note)
+        return await self._runs.decide(self.id, call, approved=False, by=by, note=note)
 
 
 def typed(result: RunResult[Any], parse: Callable[[Any], Output] | None) -> RunResult[Output]:

@@ -23,7 +23,7 @@ from ..core.journal import Approval, StopReason, Verdict
 from ..core.manifest import server_of
 from ..core.messages import open_calls
 from ..core.outcome import Call, Failure, Json
-from ..core.placement import revision_queue, shared_placement
+from ..core.placement import Placement, revision_queue, shared_placement
 from ..core.protocol import (
     DEAD_LETTER_WORKFLOW,
     RUN_WORKFLOW,
@@ -51,12 +51,13 @@ from ..worker.logs import logger
 from ..worker.moving import move
 from ..worker.starting import send_attachments, start_execution
 from ..workflows.payloads import pack
-from . import starts
+from . import starts, verdicts
 from .attachments import Attachment, Attachments, read_attachments
 from .files import RunFiles, Undo, account_of_undos, gaps_of
 from .forking import ForkFiles
 from .hosting import Hosting
 from .missing import missing_workers
+from .schedules import Schedules
 from .service import Need, has_standing_worker, serving
 from .waiting import WIND_UP_S, start_and_wait, wait_from
 
@@ -82,6 +83,10 @@ class Runs:
         runs = cls()
         runs.hosting = hosting
         return runs
+
+    @property
+    def schedules(self) -> Schedules:
+        return Schedules(self.hosting)
 
     # Reading. None of this needs a worker.
 
@@ -371,12 +376,52 @@ class Runs:
     # Acting on a run that is open. With no worker, it takes effect once the run has one.
 
     async def send(self, run_id: str, text: str) -> None:
-        """Say something to the model, which reads it before its next step."""
-        if not await self._signal(run_id, Send(uuid4().hex, starts.checked_text(text, "message"))):
-            await self.read(run_id, whole=False)
-            raise TimewardError(f"{run_id} has ended; to go on, use `timeward resume {run_id} --message TEXT`")
+        """Say something to the model, which reads it before its next step. This ends a `wait`.
+
+        A run that has ended in `end_turn` goes on, on its agent's standing workers.
+        """
+        message = Send(uuid4().hex, starts.checked_text(text, "message"))
+        # Another process may continue the run between the look and the deed. Then this sends again.
+        while not await self._signal(run_id, message):
+            record = await self._resumable(run_id)
+            if not record.running and await self._continue_on_standing_workers(record, message.text):
+                return
+
+    async def _continue_on_standing_workers(self, record: RunRecord, message: str) -> bool:
+        """Returns False if another process has just continued the run."""
+        remedy = f"to go on, use `timeward resume {record.id} --message TEXT`"
+        if record.stop_reason != "end_turn" or record.start.call or record.agent[1:]:
+            raise TimewardError(f"{record.id} has ended with {record.stop_reason}; {remedy}")
+        placement = record.placement
+        if not placement.standing:
+            placement = shared_placement(record.agent[0])
+            with suppress(TimewardError):
+                placement = await self.hosting.standing_placement_for(await self.hosting.definition_for(record))
+            if not await has_standing_worker(self.hosting, placement):
+                raise TimewardError(
+                    f'{record.id} has ended, and no worker is listening for "{record.agent[0]}"; {remedy}'
+                )
+        start = await self._continuation(record, placement, message)
+        return bool(
+            await start_execution(await self._client(), record.id, start, after=record.last.id, title=record.task)
+        )
+
+    async def _continuation(self, record: RunRecord, placement: Placement, message: str | None) -> Start:
+        start = await starts.continuation(await self._client(), record, placement, message)
+        if not (record.opening and record.opening.manifest.snapshots):
+            return start
+        return replace(start, remark=await asyncio.to_thread(account_of_undos, record, self.hosting.home))
 
     async def answer(
+        self, run_id: str, text: str, call: str | Approval | None = None, *, by: str | None = None
+    ) -> Approval:
+        """Answer a pending question. `call` is its ID, and may be None when only one is pending."""
+        text = verdicts.checked_answer(text)
+        question = verdicts.meant(run_id, (await self.read(run_id, whole=False)).pending_approvals, call, question=True)
+        await self._deliver(run_id, question, Verdict(question.token, True, by or whoami(), text))
+        return question
+
+    async def decide(
         self,
         run_id: str,
         call: str | Approval | None,
@@ -393,18 +438,19 @@ class Runs:
         the system has none.
         """
         pending = (await self.read(run_id, whole=False)).pending_approvals
-        meant = [approval for approval in pending if call in (None, approval, approval.call)]
-        if len(meant) != 1:
-            calls = ", ".join(f"{approval.call} ({approval.tool}, in {approval.run})" for approval in pending)
-            problem = "several calls wait for approval; pick one" if meant else "no such call waits for approval"
-            raise TimewardError(f"{run_id}: {problem}" + (f". Pending: {calls}" if calls else ""))
-        [approval] = meant
+        # A question can be declined, but not approved.
+        approval = verdicts.meant(run_id, pending, call, question=False if approved else None)
         verdict = Verdict(approval.token, approved, by or whoami(), note[:_NOTE_CHARS])
         verdict = replace(verdict, for_run=for_run and approval.unconfined)
         if input is not None:
             verdict = replace(
                 verdict, input=starts.corrected(await self.read(approval.run, whole=False), approval, input)
             )
+        await self._deliver(run_id, approval, verdict)
+        return approval if verdict.input is None else replace(approval, input=verdict.input)
+
+    async def _deliver(self, run_id: str, approval: Approval, verdict: Verdict) -> None:
+        """Raises `TimewardError` if another person's verdict has come first, and differs."""
         if not await self._signal(approval.run, verdict):
             raise TimewardError(f"{approval.run} has ended")
         # The server holds a signal back from history while a workflow task runs.
@@ -412,17 +458,24 @@ class Runs:
             await asyncio.sleep(0.05)
         if record.last.version1 and record.last.start and record.last.start.caller:
             logger.warning("%s is a sub-agent from before the upgrade, so it ends without this call", approval.run)
-        if (first := record.last.verdicts.get(approval.token)) and first.approved != approved:
-            raise TimewardError(f"{run_id}: {first.by} has just {'denied' if approved else 'approved'} this call")
+        first = record.last.verdicts.get(approval.token)
+        if first and approval.question and (first.approved, first.note) != (verdict.approved, verdict.note):
+            raise TimewardError(f"{run_id}: {first.by} has just given another answer")
+        if first and first.approved != verdict.approved:
+            raise TimewardError(f"{run_id}: {first.by} has just {'approved' if first.approved else 'denied'} this call")
         if first and first.input != verdict.input:
             raise TimewardError(f"{run_id}: {first.by} has just approved this call with other arguments")
-        return approval if verdict.input is None else replace(approval, input=verdict.input)
 
     async def cancel_call(self, run_id: str, call: str) -> None:
         """Cancel one call, and let the run go on."""
         record = await self.read(run_id, whole=False)
         calls = [record.start.call] if record.start.call else open_calls(record.conversation.messages)
-        ids = [one.id for one in calls] if record.running else []
+        calls += [
+            one.attempt.call
+            for one in record.last.open_activities.values()
+            if one.attempt and one.attempt.role == "call"
+        ]
+        ids = list(dict.fromkeys(one.id for one in calls)) if record.running else []
         if call not in ids or not await self._signal(run_id, CancelCall(call)):
             raise TimewardError(f'{run_id} has no open call "{call}"; open now: {", ".join(ids) or "none"}')
 
@@ -629,11 +682,8 @@ class Runs:
             placement = await self.hosting.placement_for(agent, need.deps)
             need = replace(need, placement=placement, tool_queue=None, revision_queue=None)
             loosen = loosen and replace(loosen, queue=None)
-        start = await starts.continuation(await self._client(), record, need.placement, message)
+        start = await self._continuation(record, need.placement, message)
         start = replace(start, loosen=loosen, attachments=attached.parcel)
-        if record.opening and record.opening.manifest.snapshots:
-            remark = await asyncio.to_thread(account_of_undos, record, self.hosting.home)
-            start = replace(start, remark=remark)
         async with serving(self.hosting, need) as service:
             return await start_and_wait(service, start, on_event, title=record.task, pages=attached.pages)
 

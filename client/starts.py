@@ -80,7 +80,8 @@ def checked_id(run_id: object, agent: str) -> str:
     return run_id
 
 
-def new_start(agent: str, placement: Placement, *, task: str = "", context: object = None) -> Start:
+def checked_context(context: object) -> object:
+    """A run's context in a form that history can hold. Raises `TimewardError` if there is none."""
     try:
         spelled = to_json(context)
         context = storable(json.loads(spelled))
@@ -89,8 +90,13 @@ def new_start(agent: str, placement: Placement, *, task: str = "", context: obje
         raise TimewardError(f"context is stored with the run, so it must be JSON ({error}); {remedy}") from None
     if len(spelled) > _CONTEXT_BYTES:
         raise TimewardError("context is over the limit of 100 KB; pass an ID that tools can look up")
+    return context
+
+
+def new_start(agent: str, placement: Placement, *, task: str = "", context: object = None) -> Start:
+    now_ms = time_ns() // 1_000_000
     return first_start(
-        (agent,), placement, nonce=uuid4().hex, now_ms=time_ns() // 1_000_000, task=task, context=context
+        (agent,), placement, nonce=uuid4().hex, now_ms=now_ms, task=task, context=checked_context(context)
     )
 
 

@@ -7,7 +7,7 @@ from ..core import secrets
 from ..core.budget import resolve_budget
 from ..core.duration import format_duration
 from ..core.errors import TimewardError
-from ..core.manifest import ToolSpec, server_of
+from ..core.manifest import WAITING_KINDS, ToolSpec, server_of
 from ..core.outcome import Failure, Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
 from . import kernel
@@ -68,7 +68,9 @@ def warnings(definition: Definition) -> Iterator[str]:
     yield from _about_sandboxes(definition)
     unset = [use for use in variable_uses(definition.file) if use.default is None and use.name not in os.environ]
     yield from dict.fromkeys(f"{use.owner}: the variable {use.name} is not set here" for use in unset)
-    for tool in definition.tools.values():
+    named = definition.located([*definition.file.agent.instructions, *definition.file.agent.skills])
+    yield from (f"there is no {path}, so runs go without it" for path in named if not path.exists())
+    for tool in (tool for tool in definition.tools.values() if tool.spec.kind not in WAITING_KINDS):
         yield from (f"{tool.spec.name}: {warning}" for warning in _about(tool.spec, definition))
         for word in unfilled_words(tool.section):
             yield f"{tool.spec.name}: nothing fills {word}, so its command gets that very text"

@@ -24,6 +24,7 @@ def _text(description: str, **more: object) -> Json:
 
 
 _PATH = _text("Relative to the workspace.")
+_TIMEOUT = "Seconds, if it needs longer. With `job`: wait up to this long for the job to end."
 
 bash = Builtin(
     "bash",
@@ -31,7 +32,7 @@ bash = Builtin(
     "it started ends with it. For a server or a long build set `background`, then read the job with `job`.",
     {
         "command": _text("The script to run.", default=""),
-        "timeout": {"type": "number", "minimum": 0, "default": 0, "description": "Seconds, if it needs longer."},
+        "timeout": {"type": "number", "minimum": 0, "default": 0, "description": _TIMEOUT},
         "background": {"type": "boolean", "default": False, "description": "Keep it running, and return a job ID."},
         "job": _text("In place of a command: the ID of a background job, to read its new output.", default=""),
         "stop": {"type": "boolean", "default": False, "description": "With `job`: stop it."},
@@ -72,12 +73,35 @@ edit_file = Builtin(
 )
 search = Builtin(
     "search",
-    "Find lines that match a regular expression in the workspace's files. What git ignores is left out.",
+    "Find lines that match a regular expression in the workspace's files. With no pattern, list the files that match "
+    "`glob`. What git ignores is left out.",
     {
-        "pattern": _text("A Python regular expression."),
+        "pattern": _text("A Python regular expression.", default=""),
+        "context": {"type": "integer", "minimum": 0, "maximum": 50, "default": 0, "description": "Lines around each."},
         "path": _text("A file or folder.", default="."),
         "glob": _text("Only files whose name or path matches, such as *.py.", default="*"),
     },
     {"class": "quick_read"},
 )
-BUILTINS = {tool.name: tool for tool in (bash, read_file, write_file, edit_file, search)}
+wait = Builtin(
+    "wait",
+    "Wait for some seconds or until a time, for minutes or for days. It costs nothing, so use it in place of sleeping "
+    "or polling. A message for you ends it early. The result says what time it is.",
+    {
+        "seconds": {"type": "number", "minimum": 0, "default": 0},
+        "until": _text("In place of seconds: ISO 8601 with an offset, such as 2030-01-31T09:00:00Z.", default=""),
+        "reason": _text("What you wait for, for the people who watch.", default=""),
+    },
+    {"class": "wait"},
+)
+ask = Builtin(
+    "ask",
+    "Ask a person, and wait for the answer. That can take hours, so ask only what you cannot find out or decide.",
+    {
+        "question": _text("With all that they need to know.", pattern=r"\S", maxLength=10_000),
+        "choices": {"type": "array", "items": {"type": "string", "maxLength": 500}, "maxItems": 20, "default": []},
+    },
+    {"class": "ask"},
+)
+FILE_TOOLS = ("read_file", "write_file", "edit_file", "search")
+BUILTINS = {tool.name: tool for tool in (bash, read_file, write_file, edit_file, search, wait, ask)}

@@ -123,10 +123,15 @@ class Definition:
         return digest(
             [wire.dump(spec).decode() for spec in specs],
             json.dumps(shaping, default=lambda _: "a predicate"),
-            [manifest.on_approval, manifest.on_dead_letter, self.uses_local_files],
+            [manifest.on_approval, manifest.on_dead_letter, manifest.on_end, manifest.done_when, self.uses_local_files],
             {name: agent.revision for name, agent in self.agents.items()},
             length=16,
         )
+
+    def located(self, paths: list[str]) -> list[Path]:
+        """The paths of `instructions` or `skills`. Each is looked for in the workspace, then beside the agent file."""
+        places = [[base / Path(path).expanduser() for base in (self.workspace, self.folder)] for path in paths]
+        return [Path(os.path.abspath(next(filter(os.path.exists, both), both[0]))) for both in places]
 
     def transformed(self, change: Callable[["Definition"], "Definition"]) -> "Definition":
         """This agent with one change made to it and to each of its sub-agents."""

@@ -1,9 +1,12 @@
 """Importing `module:name` from the folder of the file that names it."""
 
 import importlib
+import os
 import sys
+from contextlib import suppress
 from functools import reduce
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, all_suffixes
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +19,26 @@ def import_object(reference: str, folder: Path) -> Any:
         raise ValueError('write it as "module:name"')
     for path in files_behind(reference, folder):
         check_unchanged(path)
-    if str(folder) in sys.path:
-        sys.path.remove(str(folder))
+        # A command could have changed the compiled form, which nothing watches.
+        with suppress(OSError):
+            os.unlink(cache_from_source(path))
     sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    _forget_namesake(module.partition(".")[0], folder)
-    return reduce(getattr, name.split("."), importlib.import_module(module))
+    try:
+        importlib.invalidate_caches()
+        _forget_namesake(module.partition(".")[0], folder)
+        return reduce(getattr, name.split("."), importlib.import_module(module))
+    finally:
+        # From now on it comes last, so that no file of the model's takes the place of an installed module.
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
 
 
 def files_behind(reference: str, folder: Path) -> list[str]:
     """The files in a folder that importing a module would run, or would run in their place if they were made."""
     parts = _parts_of(reference)[0].split(".")
     stems = [folder.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
-    return [file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py")]
+    return [f"{stem}{inner}{suffix}" for stem in stems for inner in ("", "/__init__") for suffix in all_suffixes()]
 
 
 def _parts_of(reference: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from ..core.errors import suggest
-from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, Manifest, ToolSpec, server_of
+from ..core.manifest import APPROVAL_FACTS, DEAD_LETTER_FACTS, DONE_FACTS, ENDING_FACTS, Manifest, ToolSpec, server_of
 from .keys import MisconfiguredError
 from .source import Key
 
@@ -42,12 +42,17 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
             yield ("tools", tool.name, key), target, offered if tool.name in manifest.tools else None
     if manifest.on_dead_letter:
         yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
-    if manifest.on_approval:
-        yield ("agent", "on_approval"), manifest.on_approval, list(APPROVAL_FACTS)
-        if (notice := tools.get(manifest.on_approval)) and notice.gates:
-            raise MisconfiguredError(
-                ("agent", "on_approval"), "this tool needs an approval itself; set its approval to none"
-            )
+    if manifest.done_when:
+        yield ("agent", "done_when"), manifest.done_when, list(DONE_FACTS)
+    for key, name, facts in (
+        ("on_approval", manifest.on_approval, APPROVAL_FACTS),
+        ("on_end", manifest.on_end, ENDING_FACTS),
+    ):
+        if not name:
+            continue
+        yield ("agent", key), name, list(facts)
+        if name in tools and any(gate.by != "unconfined" for gate in tools[name].gates):
+            raise MisconfiguredError(("agent", key), "this tool needs an approval itself; set its approval to none")
 
 
 def _passed_down(tools: Mapping[str, ToolSpec], name: str) -> list[str]:

@@ -152,6 +152,8 @@ def _assemble(layers: list[Source], code: Code, loading: _Loading) -> Definition
                 budget_only[name] = budgeted_tool(file, name, "command", section, folder)
     tools |= _named_predicates(file, layers)
     _check_servers(file)
+    if file.agent.skills and not any(tool.section.builtin == "read_file" for tool in tools.values()):
+        raise MisconfiguredError(("agent", "skills"), "the model reads a skill with read_file; add that built-in tool")
     manifest = _manifest(file, tools, path.stem if path else "agent")
     check_links(manifest, file.mcp, {name: tool.spec for name, tool in budget_only.items()})
     definition = Definition(
@@ -282,6 +284,8 @@ def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Man
         output_schema=agent.output_schema,
         on_dead_letter=agent.on_dead_letter,
         on_approval=agent.on_approval,
+        on_end=agent.on_end,
+        done_when=agent.done_when,
     )
 
 

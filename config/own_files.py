@@ -56,7 +56,13 @@ class Watch:
         # A person may have accepted a change meanwhile.
         stored = next(_read([Path(self.file)]), self)
         changed = stored.changed()
-        replace(stored, pid=0, digests={path: stored.digests[path] for path in changed}).save()
+        # The first watch that caught a file knows what it is to be put back to.
+        caught = (
+            {path for other in _watches() if not other.pid and other.file != self.file for path in other.digests}
+            if changed
+            else ()
+        )
+        replace(stored, pid=0, digests={path: stored.digests[path] for path in changed if path not in caught}).save()
         return changed
 
     def save(self) -> None:
@@ -82,7 +88,7 @@ def check_unchanged(path: str | os.PathLike[str]) -> None:
     for watch in _watches():
         if any(os.path.realpath(changed) == os.path.realpath(path) for changed in watch.changed()):
             raise ChangedFileError(os.path.abspath(path), watch.by)
-        if watch.pid and not _is_alive(watch.pid):
+        if not _is_alive(watch.pid) if watch.pid else len(watch.changed()) < len(watch.digests):
             watch.end()
 
 

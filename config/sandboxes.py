@@ -50,6 +50,19 @@ def label_of(sandbox: SandboxSection) -> str:
     return f"landlock, without {', '.join(kernel.gaps())}" if kernel.gaps() else "landlock"
 
 
+def account_of_sandboxes(agent: Definition) -> str:
+    """What the model is told of the sandboxes of its tools."""
+    lines: list[str] = []
+    for name, tool in agent.tools.items():
+        if tool.spec.hidden or not (sandbox := tool.sandbox) or sandbox.wrap or not kernel.landlock_version():
+            continue
+        workspace = [] if tool.spec.policy.effect == "read" else ["the workspace"]
+        writable = ", ".join([*workspace, *sandbox.write, "$TMPDIR"])
+        network = "has no network" if sandbox.network == "none" else "can use the network"
+        lines.append(f"{name} can write only {writable} and package caches, sees no credentials, and {network}.")
+    return " ".join(lines)
+
+
 def located(paths: list[str], workspace: Path) -> list[str]:
     """The paths of a `sandbox` key, which are relative to the workspace."""
     return [os.path.normpath(workspace.resolve() / os.path.expanduser(path)) for path in paths]

@@ -293,7 +293,9 @@ class ToolSection(BudgetSection):
     command: Argv | None = Field(default=None, description="argv. No shell runs it.")
     python: str | None = Field(default=None, description="module:function, imported from this file's folder.")
     http: HttpSection | None = None
-    builtin: Annotated[Literal["bash", "read_file", "write_file", "edit_file", "search"], _WORD] | None = None
+    builtin: (
+        Annotated[Literal["bash", "read_file", "write_file", "edit_file", "search", "wait", "ask"], _WORD] | None
+    ) = None
     agent: str | None = Field(default=None, description="The file of a sub-agent.")
     parameters: dict[str, Json | None] = Field(
         default={}, description="A JSON Schema each; required unless it has a default."
@@ -388,6 +390,10 @@ class AgentSection(Section):
     )
     on_dead_letter: str | None = None
     on_approval: str | None = None
+    on_end: str | None = Field(default=None, description="A tool that tells people how a run has ended.")
+    done_when: str | None = Field(default=None, description="A tool that must succeed before a run ends in end_turn.")
+    instructions: Names = Field(default=[], description="Files for the system prompt, such as AGENTS.md.")
+    skills: Names = Field(default=[], description="Folders that hold a SKILL.md, or folders of those.")
 
 
 class AgentFile(Section):

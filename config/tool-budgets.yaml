@@ -48,6 +48,13 @@ classes:
   sub_agent:
     {soft_timeout_ms: 30m, grace_timeout_ms: 1s, max_retries: 0, effect: write}
 
+  # The soft deadline of these two is the longest that they wait. That time is not taken from the task's.
+  wait:
+    {soft_timeout_ms: 7d, grace_timeout_ms: 0, max_retries: 0, effect: read}
+
+  ask:
+    {soft_timeout_ms: 24h, grace_timeout_ms: 0, max_retries: 0, effect: read}
+
   # Model calls. This class takes nothing from `defaults`, nor from the file's `failures`.
   # A reply of 64,000 tokens can take ten minutes.
   model:

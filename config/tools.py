@@ -90,7 +90,10 @@ def build_tool(
     """A tool of any kind but MCP, with its description and schema."""
     builtin = BUILTINS[section.builtin] if section.builtin else None
     default_class = builtin.keys.get("class", "defaults") if builtin else "sub_agent" if kind == "agent" else "defaults"
-    tool = budgeted_tool(file, name, kind, section, folder, default_class=default_class)
+    if section.builtin in ("wait", "ask"):
+        kind = section.builtin
+    beneath = _longest_wait(kind, section)
+    tool = budgeted_tool(file, name, kind, section, folder, default_class=default_class, beneath=beneath)
     if section.parameters and kind not in ("command", "http"):
         raise MisconfiguredError(("parameters",), f"a {kind} tool has parameters of its own; remove these")
     if section.isolation == "inline" and kind != "python":
@@ -124,6 +127,12 @@ def build_tool(
         return replace(tool, spec=spec)
     schema = _object_schema(_TASK if kind == "agent" else section.parameters)
     return replace(tool, spec=replace(tool.spec, schema=schema))
+
+
+def _longest_wait(kind: Kind, section: ToolSection) -> list[BudgetSection]:
+    """The keys that limit the model's deadlines and an approval also limit `wait` and `ask`."""
+    key = {"wait": "max_timeout_ms", "ask": "approval_timeout_ms"}.get(kind)
+    return [BudgetSection(soft_timeout_ms=getattr(section, key))] if key and key in section.model_fields_set else []
 
 
 def _check_parameters(section: ToolSection) -> None:

@@ -1,6 +1,7 @@
 """Durations as people write and read them."""
 
 import re
+from datetime import UTC, datetime
 
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
@@ -18,10 +19,15 @@ def parse_duration(text: str) -> int:
 
 def format_duration(ms: float) -> str:
     """A short form, rounded for reading."""
-    for unit, least in (("h", 3_597_000), ("m", 120_000), ("s", 1000)):
+    for unit, least in (("d", 172_800_000), ("h", 3_597_000), ("m", 120_000), ("s", 1000)):
         if ms >= least:
             return f"{round(ms / _UNITS[unit], 1):g}{unit}"
     return f"{max(0, round(ms))}ms"
+
+
+def format_time(ms: int) -> str:
+    """A moment, given since the epoch, in ISO 8601."""
+    return datetime.fromtimestamp(ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def exact_duration(ms: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .attempt import Attempt
-from .journal import Approval, Asked, Attempted, Compacted, Decided, Ended, Notice, Verdict
+from .journal import Approval, Asked, Attempted, Compacted, Decided, Ended, Notice, Verdict, Waiting
 from .protocol import Request
 from .receipt import Receipt
 
@@ -25,6 +25,7 @@ class Event:
     | `signal` | a signal went to a tool | `text`, `attempt` |
     | `receipt` | an attempt ended, and what follows is decided | `receipt` |
     | `approval`, `verdict` | a call waits for a person; the wait is over | `approval`, `verdict` |
+    | `wait` | the model has begun to wait | `waiting` |
     | `notice` | anything else worth a line | `text` |
     | `end` | the run ended; as the last event of `Agent.stream`, it has the `RunResult` | `ended`, `result` |
     """
@@ -40,6 +41,7 @@ class Event:
         "receipt",
         "approval",
         "verdict",
+        "wait",
         "notice",
         "end",
     ]
@@ -49,6 +51,7 @@ class Event:
     receipt: Receipt | None = None
     approval: Approval | None = None
     verdict: Verdict | None = None
+    waiting: Waiting | None = None
     ended: Ended | None = None
     result: Any = None
 
@@ -66,6 +69,8 @@ def events_of(run_id: str, request: Request) -> Iterator[Event]:
                 yield Event("approval", run_id, approval=entry.approval)
             case Decided():
                 yield Event("verdict", run_id, verdict=entry.verdict)
+            case Waiting():
+                yield Event("wait", run_id, waiting=entry)
             case Notice():
                 yield Event("notice", run_id, entry.text)
             case Compacted():

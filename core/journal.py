@@ -217,7 +217,7 @@ class Retooled(Tagged):
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
-    """A call that waits for a person. `run` is the run that waits, which may be a sub-agent's."""
+    """A call that waits for a person's approval or answer. `run` is the run that waits, which may be a sub-agent's."""
 
     run: str
     call: str
@@ -227,6 +227,12 @@ class Approval:
     expires_at: int
     unconfined: bool = False
     """It is asked about because the system cannot give the tool its sandbox."""
+    question: str | None = None
+    """What the model asks, if this is no approval. The answer is the verdict's note."""
+
+    @property
+    def choices(self) -> list[str]:
+        return self.input.get("choices", []) if self.question else []
 
 
 @dataclass(frozen=True)
@@ -259,6 +265,24 @@ class Decided(Tagged):
     verdict: Verdict
 
 
+@dataclass(frozen=True, kw_only=True)
+class Waiting(Tagged):
+    """A call to `wait` has begun."""
+
+    tag: ClassVar[str] = "waiting"
+    call: str
+    until: int
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Warned(Tagged):
+    """The model is told that a limit is near."""
+
+    tag: ClassVar[str] = "warned"
+    limit: str
+
+
 @dataclass(frozen=True)
 class Ended(Tagged):
     """The run ends. For a dead letter, one redrive does."""
@@ -276,7 +300,7 @@ class Ended(Tagged):
 _Entry = (
     Granted | Said | Notice | Stepped | Replied | CutOff | Attempted | Charged | WriteBegan | Answered | Fared
     | Unreachable | Filed | Settled | Compacted | NotCompacted | Switched | Retooled | Asked | Decided | Ended
-    | Attached | Shed
+    | Attached | Shed | Waiting | Warned
 )  # fmt: skip
 Entry = Annotated[_Entry, by_kind(_Entry)]
 

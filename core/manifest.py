@@ -16,11 +16,15 @@ from .policy import Policy
 from .rules import Rules
 from .usage import Allowance
 
-Kind = Literal["command", "python", "http", "builtin", "mcp", "agent"]
+Kind = Literal["command", "python", "http", "builtin", "mcp", "agent", "wait", "ask"]
+WAITING_KINDS: tuple[Kind, ...] = ("wait", "ask")
+"""Their time is free, and their soft deadline is the longest that they wait."""
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 APPROVAL_FACTS = ("run", "agent", "tool", "input", "message", "call")
 DEAD_LETTER_FACTS = ("run", "agent", "tool", "input", "message", "entry", "failure")
-"""What a tool that checks an approval, or tells people, may declare as its parameters."""
+ENDING_FACTS = ("run", "agent", "message", "stop_reason", "output", "error")
+DONE_FACTS = ("run", "agent", "output")
+"""What a tool that checks an approval or an answer, or tells people, may declare as its parameters."""
 
 
 def server_of(tool: str) -> str:
@@ -131,7 +135,11 @@ class Manifest:
     output_schema: Json | None = None
     on_dead_letter: str | None = None
     on_approval: str | None = None
+    on_end: str | None = None
+    done_when: str | None = None
     snapshots: bool = False
+    surroundings: str = ""
+    """Where the run works, and its instructions and skills, as they were when it began."""
 
     @property
     def offered(self) -> list[ToolSpec]:
@@ -139,12 +147,12 @@ class Manifest:
 
     @property
     def system_prompt(self) -> str:
-        """The agent's own, and then what its MCP servers say."""
+        """The agent's own, its surroundings, and then what its MCP servers say."""
         more = [
             f"The server that has the {server}__ tools says this about them:\n{text}"
             for server, text in self.instructions.items()
         ]
-        return "\n\n".join(filter(None, (self.system, *more)))
+        return "\n\n".join(filter(None, (self.system, self.surroundings, *more)))
 
     @property
     def prefix(self) -> str:

@@ -41,6 +41,15 @@ def result_parts(block: Json) -> list[Json]:
     return [text_block(content)] if isinstance(content, str) else content
 
 
+def last_words(messages: Sequence[Message]) -> str:
+    """The text of the latest reply that has any."""
+    for message in reversed(messages):
+        text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
+        if message["role"] == "assistant" and text.strip():
+            return text
+    return ""
+
+
 def result_text(block: Json) -> str:
     return "\n".join(part.get("text", f"[{part['type']}]") for part in result_parts(block))
 

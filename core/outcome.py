@@ -102,6 +102,11 @@ class Outcome:
         return self.failure is None and not self.cancelled
 
     @property
+    def says_false(self) -> bool:
+        """Whether a check has answered no, although it has succeeded."""
+        return "false" in map(str.strip, self.text.lower().splitlines())
+
+    @property
     def spent_ms(self) -> int:
         """What it costs of the task's time. Nothing is free, so that retries without end run out of it."""
         return max(1, self.duration_ms) + self.queued_ms

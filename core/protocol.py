@@ -1,6 +1,6 @@
 """What clients, workflows and activities send each other. All of it is stored in history."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from .attempt import Attempt
@@ -143,6 +143,8 @@ class Start:
     rollover: bool = False
     """Continue-as-new: manifest and limits go on as they were."""
     caller: Caller | None = None
+    schedule: str | None = None
+    """The schedule that sends this same input at each firing; see `as_fired`."""
 
     # What was sent to the run and is still to be acted on.
     messages: tuple[Send, ...] = ()
@@ -168,6 +170,14 @@ def first_start(
         task=task,
         context=context,
     )
+
+
+def as_fired(start: Start, run_id: str, started_at: int) -> Start:
+    """An execution's input. One from a schedule gets a nonce, and so keys and a trace, of that firing's own."""
+    if not start.schedule:
+        return start
+    own = first_start(start.agent, start.placement, nonce=digest(start.nonce, run_id), now_ms=started_at)
+    return replace(own, task=start.task, context=start.context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,6 +258,11 @@ class CancelCall:
 
 
 @dataclass(frozen=True)
+class Nudge:
+    """A signal to a sub-agent: a message has come for its caller, so it is not to go on waiting."""
+
+
+@dataclass(frozen=True)
 class Relay:
     """A signal from a sub-agent: an approval, the end of one, or the result that a cancelled workflow cannot give."""
 
@@ -284,7 +299,7 @@ class Forked:
     run: str
 
 
-Signal = Send | CancelCall | Verdict | Relay | Redrive | Redriving | Discard | Settlement | Loosen | Forked
+Signal = Send | CancelCall | Verdict | Relay | Redrive | Redriving | Discard | Settlement | Loosen | Forked | Nudge
 SIGNAL_NAMES: dict[type[Signal], str] = {
     Send: "send",
     CancelCall: "cancel_call",
@@ -296,6 +311,7 @@ SIGNAL_NAMES: dict[type[Signal], str] = {
     Discard: "discard",
     Settlement: "settlement",
     Loosen: "loosen",
+    Nudge: "nudge",
 }
 
 

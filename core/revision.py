@@ -88,6 +88,8 @@ def with_tools_of(manifest: Manifest, other: Manifest) -> Manifest:
         snapshots=other.snapshots or manifest.snapshots,
         on_approval=other.on_approval,
         on_dead_letter=other.on_dead_letter,
+        on_end=other.on_end,
+        done_when=other.done_when,
     )
 
 

@@ -32,7 +32,9 @@ class Rules:
     def _may_expand_to_denied(self, words: Sequence[str]) -> bool:
         """Whether a shell could make a denied word of a glob, as `push` of `pus?`."""
         denied = {word.rstrip("*") for pattern in self.deny for word in pattern.split()[1:]}
-        return any(fnmatchcase(other, word) for word in words if _WILD.search(word) for other in denied)
+        # Bash reads more in brackets than `fnmatch` does.
+        patterns = [word.partition("[")[0] + "*" if "[" in word else word for word in words]
+        return any(fnmatchcase(other, word) for word in patterns if _WILD.search(word) for other in denied)
 
 
 def _matches(words: Sequence[str], patterns: Sequence[str]) -> bool:

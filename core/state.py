@@ -26,6 +26,8 @@ from .journal import (
     Switched,
     Unreachable,
     Verdict,
+    Waiting,
+    Warned,
     WriteBegan,
 )
 from .manifest import TOOL_NAME
@@ -53,11 +55,16 @@ class State:
     task_left_ms: int = 0
     step_spent_ms: int = 0
     allowance: Allowance = field(default_factory=Allowance)
+    granted_allowance: Allowance = field(default_factory=Allowance)
     usage: Usage = field(default_factory=Usage)
+    warned: tuple[str, ...] = ()
+    """The limits that the model knows to be near."""
 
     model: int = 0
     """Which of the agent's models is in charge."""
     long_replies: bool = False
+    cut_offs: int = 0
+    """Replies in a row that were cut off."""
     context_tokens: int = 0
     context_bytes: int = 0
     compacted_tokens: int | None = 0
@@ -120,7 +127,12 @@ class State:
             case Said(message_id=str(message_id)):
                 return replace(self, message_ids=(*self.message_ids[-_MOST_REMEMBERED:], message_id))
             case CutOff():
-                return replace(self, long_replies=True)
+                return replace(self, long_replies=True, cut_offs=self.cut_offs + 1)
+            case Warned():
+                return replace(self, warned=(*self.warned, entry.limit))
+            case Waiting():
+                # To look again after a wait is not to go round in circles.
+                return replace(self, recent=())
             case Fared():
                 return self._with_health(entry.tool, entry.health)
             case Unreachable():
@@ -154,6 +166,9 @@ class State:
             task_left_ms=granted.time_ms,
             step_spent_ms=0,
             allowance=granted.allowance,
+            granted_allowance=granted.allowance,
+            warned=(),
+            cut_offs=0,
             model=0,
             summary_failed=False,
         )
@@ -174,6 +189,7 @@ class State:
     def _after_reply(self, reply: Replied) -> "State":
         return replace(
             self,
+            cut_offs=0,
             context_tokens=reply.context_tokens,
             context_bytes=reply.context_bytes,
             compacted_tokens=reply.context_tokens if self.compacted_tokens is None else self.compacted_tokens,

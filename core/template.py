@@ -84,6 +84,12 @@ def context_values(templates: Any, context: Any) -> Json:
     return values
 
 
+def main_argument(arguments: Mapping[str, object]) -> str:
+    """The argument that says most about a call, whichever order the model gave them in."""
+    telling = (arguments.get(name) for name in ("command", "job", "pattern", "glob", "path", "question", "task"))
+    return as_text(next(filter(None, telling), next(iter(arguments.values()), "")))
+
+
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 

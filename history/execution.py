@@ -32,6 +32,7 @@ from ..core.protocol import (
     Response,
     Settlement,
     Start,
+    as_fired,
 )
 from ..workflows.payloads import PAGE_SIGNAL, Pages
 from .version1 import Version1, is_version1
@@ -222,7 +223,7 @@ class Execution:
         data = (await self._decode(started.input.payloads)).data
         old = self.version1 = Version1(started.task_queue.name, self.started_at) if is_version1(data) else None
         if started.workflow_type.name == RUN_WORKFLOW:
-            self.start = old.start(data) if old else wire.load(Start, data)
+            self.start = old.start(data) if old else as_fired(wire.load(Start, data), self.run_id, self.started_at)
         elif started.workflow_type.name == DEAD_LETTER_WORKFLOW:
             self.failed_call = old.failed_call(data) if old else wire.load(FailedCall, data)
 

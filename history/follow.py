@@ -167,7 +167,10 @@ class _Follower:
 
     def _tell_what_is_open(self) -> None:
         execution = self._execution
-        for approval in RunRecord([execution]).pending_approvals:
+        record = RunRecord([execution])
+        if record.waiting:
+            self._tell(Event("wait", self._run_id, waiting=record.waiting))
+        for approval in record.pending_approvals:
             self._tell(Event("approval", self._run_id, approval=approval))
         for activity in execution.open_activities.values():
             if activity.attempt:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ..core.conversation import Conversation
 from ..core.errors import TimewardError
 from ..core.journal import (
+    Answered,
     Approval,
     Asked,
     Attempted,
@@ -18,6 +19,7 @@ from ..core.journal import (
     Stepped,
     StopReason,
     Verdict,
+    Waiting,
     WriteBegan,
     source_of,
 )
@@ -77,6 +79,8 @@ class RunRecord:
         """Each one that was open at some time in these executions."""
         self.ended: Ended | None = None
         self.endings = 0
+        self.waiting: Waiting | None = None
+        """The call to `wait` that has not ended."""
         self.output = ""
         self.copied_at = 0
         """When the last execution began that holds a copy of the conversation."""
@@ -230,6 +234,10 @@ class RunRecord:
                 self.dead_letters.add(entry.dead_letter)
             case Retooled() if source and source.response:
                 self.opening = source.response.opening
+            case Waiting():
+                self.waiting = entry
+            case Answered():
+                self.waiting = None
             case Asked():
                 self._approvals[entry.approval.token] = entry.approval
             case Decided():

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from ..core import wire
 from ..core.attempt import MODEL_ROLES
-from ..core.duration import format_duration
+from ..core.duration import format_duration, format_time
 from ..core.health import Confidence
 from ..core.journal import Approval, StopReason
 from ..core.messages import Message, blocks_of
@@ -124,8 +124,13 @@ def _waits(record: RunRecord) -> Iterator[Wait]:
     if not record.running:
         return
     for approval in record.pending_approvals:
-        remedy = f"`timeward approve {run_id} --call {approval.call}`, or `deny`"
-        yield Wait(f"approval of {approval.tool}", remedy)
+        if approval.question:
+            remedy = f"`timeward answer {run_id} TEXT --call {approval.call}`, or {format_time(approval.expires_at)}"
+            yield Wait(f"an answer to: {approval.question}", remedy)
+        else:
+            yield Wait(f"approval of {approval.tool}", f"`timeward approve {run_id} --call {approval.call}`, or `deny`")
+    if waiting := record.waiting:
+        yield Wait(waiting.reason or "its own wait", f"{format_time(waiting.until)}, or `timeward send {run_id} TEXT`")
     for activity in record.last.open_activities.values():
         if not (attempt := activity.attempt):
             continue

@@ -46,6 +46,8 @@ def _check_results(record):
                 asked.update(call.id for call in execution.activities[entry.source].outcome.reply.calls)
             elif isinstance(entry, Answered):
                 answered[entry.call] += 1
+                # No model asks for the check of `done_when`.
+                asked[entry.call] += entry.call.startswith("done_when_")
         if any(isinstance(entry, Ended) and entry.stop_reason != "internal_error" for entry in execution.entries):
             assert asked == answered, f"{record.id} has ended with a call that has no result"
         elif execution.closed not in (None, "continued"):

@@ -167,6 +167,11 @@ class Terminal:
         until(read)
         return self
 
+    def close(self):
+        """As when its window is closed."""
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self._ours)
+
     def type(self, text):
         os.write(self._ours, text.encode())
 

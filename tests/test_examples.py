@@ -8,7 +8,7 @@ import psutil
 import psycopg
 import pytest
 
-from support import ROOT, Started, story, texts, until
+from support import ROOT, Started, by_step, story, texts, until
 from timeward.testkit import ScriptedModel, call
 from timeward.worker.server import free_ports, start_server
 
@@ -96,6 +96,50 @@ async def test_the_coding_agent_repairs_a_project_whose_tests_hang(kit):
     result = await kit.agent("coding_agent/agent.yaml", script).run("Make the tests pass.")
     assert [receipt.result for receipt in result.receipts] == ["timed_out", "ok", "ok", "ok", "ok"]
     assert ("test_digit_sum" in texts(result)[0], "1 passed" in texts(result)[4]) == (True, True)
+
+
+def test_a_scheduled_run_sees_a_deploy_through_although_its_worker_is_killed_in_each_wait(project, service):
+    service.answers = [(200, "building", {}), 200, (404, "not live", {}), 200]
+    script = by_step(
+        call("check_deploy"),
+        call("wait", seconds=36_000, reason="the build"),
+        call("ask", question="Promote 1.2?", choices=["yes", "no"]),
+        "It is done.",
+        call("promote"),
+        "1.2 is live.",
+    )
+    model = project.enter_context(ScriptedModel(script))
+    project.env |= {**model.env, "DEPLOYS_URL": service.url, "CHAT_URL": f"{service.url}/chat"}
+    shutil.copytree("deploy_watch", ".", dirs_exist_ok=True)
+    [port] = free_ports(0)
+    python(project, [], "-m", "uvicorn", "webhook:app", "--port", str(port)).says("running on")
+    worker = project.worker()
+    project.cli("schedule", "add", "agent.yaml", "See it through.", "--every", "1s", "--id", project.id)
+    [run] = until(lambda: project.cli("runs", "--agent", "deploy-watch", "-q").out.split())
+    project.cli("schedule", "remove", project.id)
+
+    def shown():
+        return project.cli("show", run, "--json").json
+
+    until(lambda: "the build" in str(shown()["waiting_for"]))
+    worker.kill()
+    assert httpx2.post(f"http://127.0.0.1:{port}/built?version=1.2", timeout=30).json() == [run]
+    worker = project.worker()
+    until(lambda: "tell" in [receipt["tool"] for receipt in shown()["receipts"]])
+    worker.kill()
+    project.cli("answer", run, "yes")
+    project.worker()
+    result = project.cli("watch", run, "--json").json
+    assert [request.path for request in service.requests] == ["/status", "/chat", "/live", "/promote", "/live", "/chat"]
+    assert (result["output"], len(model.requests), "built version 1.2" in str(result["messages"])) == (
+        "1.2 is live.",
+        6,
+        True,
+    )
+    assert (b"Promote 1.2?" in service.requests[1].body, b"end_turn: 1.2 is live." in service.requests[-1].body) == (
+        True,
+        True,
+    )
 
 
 async def test_mcp_tools(kit):

@@ -7,6 +7,7 @@ import copy
 import hashlib
 import hmac
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ _KEY_ID = "timeward-key"
 _ENCRYPTED = b"binary/encrypted"
 _SHORTEST_KEY = 32
 _NONCE_BYTES = 12
+_FIRED_AT = re.compile(rb"-\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
+"""What a schedule adds to the ID that its input was sealed for."""
 
 
 class _BoundCodec(PayloadCodec, WithSerializationContext):
@@ -51,7 +54,8 @@ class _BoundCodec(PayloadCodec, WithSerializationContext):
 
     def _opened(self, payload: Payload) -> Payload:
         owner = payload.metadata.get(_FOR, b"")
-        opened = None if owner and self._workflow not in (b"", owner) else self.open(payload, owner)
+        is_ours = not owner or self._workflow in (b"", owner) or _FIRED_AT.sub(b"", self._workflow) == owner
+        opened = self.open(payload, owner) if is_ours else None
         return opened or Payload(metadata={"encoding": b"json/plain"}, data=b'"unverified"')
 
     @abstractmethod

@@ -28,7 +28,8 @@ def log_event(event: Event) -> None:
     if receipt := event.receipt:
         logger.info("attempt", extra={"run": event.run, **{name: getattr(receipt, name) for name in _RECEIPT_FIELDS}})
     elif approval := event.approval:
-        logger.info("approval needed", extra={"run": event.run, "tool": approval.tool})
+        needed = "answer needed" if approval.question else "approval needed"
+        logger.info(needed, extra={"run": event.run, "tool": approval.tool})
     elif ended := event.ended:
         logger.info("run ended", extra={"run": event.run, "step": ended.steps, "stop_reason": ended.stop_reason})
 

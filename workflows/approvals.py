@@ -17,8 +17,8 @@ from .use import Notify, Use
 _NO_APPROVAL = "the file that they named asks for no approval"
 
 
-async def ask_person(use: Use, gate: Gate, notify: Notify) -> Verdict:
-    """Ask for approval of a call, and return the answer. Silence and a cancel are a denial by nobody."""
+async def ask_person(use: Use, gate: Gate, notify: Notify, *, question: str | None = None) -> Verdict:
+    """Ask for approval of a call, or ask its question. Silence and a cancel are a denial by nobody."""
     run = use.run
     approval = Approval(
         run=run.id,
@@ -28,6 +28,7 @@ async def ask_person(use: Use, gate: Gate, notify: Notify) -> Verdict:
         token=workflow.uuid4().hex,
         expires_at=now_ms() + gate.timeout_ms,
         unconfined=gate.by == "unconfined",
+        question=question,
     )
     earlier = next((one for one in run.asked_before if _same_question(one, approval)), None)
     if earlier:
@@ -56,7 +57,11 @@ async def announce(run: Run, entry: Asked | Decided) -> None:
 async def _answer(use: Use, approval: Approval) -> Verdict:
     run = use.run
     mailbox = run.mailbox
-    why = f"approval of {literal(approval.tool, 64)}"
+    why = (
+        f"an answer to {literal(approval.question, 100)}"
+        if approval.question
+        else f"approval of {literal(approval.tool, 64)}"
+    )
 
     def is_over() -> bool:
         return approval.token in mailbox.verdicts or use.stopped()
@@ -65,7 +70,7 @@ async def _answer(use: Use, approval: Approval) -> Verdict:
         run.waiting_for(why)
         await _until_answer_or_new_tools(run, is_over, approval.expires_at - now_ms(), why)
         spec = run.manifest.tools.get(use.spec.name)
-        if run.loosened_by and spec and not spec.gates:
+        if run.loosened_by and spec and not spec.gates and not approval.question:
             mailbox.put(Verdict(approval.token, True, run.loosened_by, _NO_APPROVAL))
     silence = Verdict(
         approval.token, False, "", "the call was cancelled" if use.stopped() else "nobody answered in time"

@@ -246,4 +246,6 @@ def _standing(last: Use, outcome: Outcome) -> Standing | None:
         return "fallback" if answered else "unanswered"
     if answered is None:
         return None
+    if last.spec.kind == "agent" and not outcome.ok:
+        return "unanswered"
     return "answered" if answered else "unanswered"

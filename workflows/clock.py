@@ -38,6 +38,10 @@ def cancel_requested() -> bool:
     return workflow.cancellation_reason() is not None
 
 
+def started_ms() -> int:
+    return int(workflow.info().workflow_start_time.timestamp() * 1000)
+
+
 def input_age_ms(issued_at: int) -> int:
     """How long after its input was issued this execution started."""
     return round(workflow.info().workflow_start_time.timestamp() * 1000) - issued_at

@@ -10,7 +10,7 @@ from ..core.duration import format_duration
 from ..core.journal import StopReason
 from ..core.protocol import Memo
 from ..core.state import State
-from ..core.template import as_text
+from ..core.template import main_argument
 from ..core.terminal import one_line
 from .payloads import MEMO, pack
 
@@ -38,7 +38,7 @@ def literal(text: str, width: int) -> str:
 def attempt_summary(attempt: Attempt) -> str:
     budget = f"soft {format_duration(attempt.budget.soft_ms)}, hard {format_duration(attempt.budget.hard_ms)}"
     role = "" if attempt.role in ("call", "model") else f"{attempt.role}, "
-    main = attempt.call.name if attempt.role in MODEL_ROLES else as_text(next(iter(attempt.call.input.values()), ""))
+    main = attempt.call.name if attempt.role in MODEL_ROLES else main_argument(attempt.call.input)
     return f"step {attempt.step}, {role}attempt {attempt.number}, {budget} {literal(main, 60)}".strip()
 
 

@@ -10,11 +10,12 @@ from temporalio.common import RawValue
 
 from ..core import wire
 from ..core.journal import Ended, Granted, Said
-from ..core.messages import last_calls, open_calls
+from ..core.messages import last_calls, last_words, open_calls
 from ..core.protocol import Open, Origin, Redriving, Relay, Start, WorkflowResult
 from ..core.terminal import clip, one_line
 from .clock import cancel_requested, input_age_ms, now_ms
 from .display import TASK_CHARS
+from .ending import tell_of_end
 from .inbox import take_inbox
 from .mailbox import send_signal
 from .payloads import PAGE_BYTES, OrdinaryFailureError, pack
@@ -39,6 +40,8 @@ class Lifecycle:
         self.start = start
         self.turn = Turn.of([], {})
         """The model's latest calls. The execution before this one may have left some open."""
+        self.last_words = ""
+        """The model's latest text, which is the output of a run that stops short."""
         self._run = Run(
             agent=start.agent,
             state=start.state,
@@ -54,6 +57,7 @@ class Lifecycle:
         if start.loosen and start.rollover:
             self._run.mailbox.put(start.loosen)
         self._run.mailbox.listen()
+        self._is_open = False
         self._opened_bytes = 0
         self._borrows_since: int | None = None
 
@@ -64,7 +68,7 @@ class Lifecycle:
             await self._begin()
             while True:
                 if ended := await loop(run, self):
-                    await self._record_ending(ended)
+                    ended = await self._record_ending(ended)
                 else:
                     await self._prepare_rollover()
                 if not self._must_go_on(ended):
@@ -73,7 +77,7 @@ class Lifecycle:
             workflow.logger.warning("The run failed: %s", error, exc_info=not isinstance(error, OpenError))
             cause = str(error) if isinstance(error, OpenError) else f"{type(error).__name__}: {error}"
             ended = Ended("cancelled" if cancel_requested() else "internal_error", error=clip(cause, _ERROR_CHARS))
-            await self._record_ending(ended)
+            ended = await self._record_ending(ended)
         if ended and ended.stop_reason == "cancelled" and run.caller:
             await send_signal(run.caller.run, Relay(run.id, result=self._result(ended)))
         return ended
@@ -147,6 +151,8 @@ class Lifecycle:
         run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)
         run.display.indexed = opening.indexed
         self.turn = Turn(last_calls(opening.messages), open_calls(opening.messages), opening.unreadable)
+        self.last_words = "" if start.task else last_words(opening.messages)
+        self._is_open = True
         self._opened_bytes = workflow.info().get_current_history_size()
         self._borrows_since = now_ms() if opening.borrowed else None
         if not start.rollover:
@@ -160,9 +166,14 @@ class Lifecycle:
         time_ms = min(granted.time_ms, caller.time_ms)
         return replace(granted, time_ms=time_ms, allowance=granted.allowance.within(caller.allowance))
 
-    async def _record_ending(self, ended: Ended) -> None:
+    async def _record_ending(self, ended: Ended) -> Ended:
+        """Tell people of an ending, and put it into history. Returns it with its output."""
         run = self._run
         goes_on = ended.stop_reason == "end_turn"
+        if not ended.source and not ended.output:
+            ended = replace(ended, output=clip(self.last_words, _CARRIED_CHARS))
+        if self._is_open and not self.start.call and not self._must_go_on(ended):
+            await tell_of_end(run, ended)
         if not goes_on:
             take_inbox(run)
         run.note_ending(ended)
@@ -172,6 +183,7 @@ class Lifecycle:
         while run.mailbox.messages and not goes_on:
             take_inbox(run)
             await run.journal.drain()
+        return ended
 
     async def _prepare_rollover(self) -> None:
         run = self._run

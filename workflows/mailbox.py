@@ -13,6 +13,7 @@ from ..core.protocol import (
     Discard,
     Forked,
     Loosen,
+    Nudge,
     Redrive,
     Redriving,
     Relay,
@@ -47,6 +48,8 @@ class Mailbox:
         self.redriving: dict[str, tuple[str, ...]] = {}
         """By dead letter, the digests of writes that a redrive may be making, until the model is told of that."""
         self.loosen: Loosen | None = None
+        self.nudges = 0
+        """The messages for a caller that have not yet ended a wait."""
 
     def listen(self) -> None:
         """Begin to take signals in, starting with those that have already come."""
@@ -70,6 +73,8 @@ class Mailbox:
                 self.loosen = signal
             case Redriving():
                 self.redriving[signal.dead_letter] = signal.digests
+            case Nudge():
+                self.nudges += 1
             case Forked():
                 pass
 

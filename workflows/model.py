@@ -17,6 +17,9 @@ from .run import Run
 
 CONTEXT_BYTES = 12_000_000
 """Compact beyond this whatever the tokens, as images weigh little in tokens and much in history."""
+FREE_WAIT_MS = 86_400_000
+"""The most that one question to the model waits, free of budget, for rate limits to end."""
+_DISTANT_MS = 60_000
 _COMPACTIONS = 3
 _MOST_TOOL_CHANGES = 10
 _EMPTY_REPLY = "Your reply was empty. Go on with the task, or give your answer if it is done."
@@ -81,6 +84,7 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
     """By model."""
     hopeless: set[int] = set()
     changes = 0
+    free_ms = FREE_WAIT_MS
     while not run.interruption():
         index = run.state.model
         retried = failures.get(index, ())
@@ -95,9 +99,11 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
         run.note(Charged(outcome.spent_ms))
 
         successor = None if outcome.overflow and may_shorten else _successor(run, hopeless)
+        named_ms = outcome.retry_after_ms or 0
+        is_free = outcome.failure == "rate_limited" and _DISTANT_MS <= named_ms <= free_ms and successor is None
         situation = Situation(
             budget=attempt.budget,
-            left_ms=run.state.task_left_ms,
+            left_ms=run.state.task_left_ms + (named_ms if is_free else 0),
             retried=retried,
             jitter=workflow.random().random(),
             no_retry=_no_retry(run, attempt, outcome, retried),
@@ -121,7 +127,8 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
         if decision.wait_ms:
             why = f"backoff of {format_duration(decision.wait_ms)} after {decision.reason}"
             await run.pause(decision.wait_ms, why, cancel_requested)
-            run.note(Charged(decision.wait_ms))
+            free_ms -= decision.wait_ms if is_free else 0
+            run.note(Charged(0 if is_free else decision.wait_ms))
     return Made(Outcome(cancelled=True))
 
 

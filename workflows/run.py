@@ -12,7 +12,7 @@ from ..core.manifest import Manifest
 from ..core.placement import Placement
 from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Parcel, Reopen, Span, Unpack
 from ..core.state import State
-from .clock import cancel_requested, sleep_unless
+from .clock import cancel_requested, now_ms, sleep_unless
 from .display import Display
 from .journal import UNTIL_DONE, ActivityOptions, Journal
 from .mailbox import Mailbox
@@ -95,6 +95,13 @@ class Run:
         await self.journal.flush()
         self.waiting_for(why)
         await sleep_unless(stop, ms, why)
+
+    async def pause_until(self, at: int, why: str, stop: Callable[[], bool]) -> None:
+        """As `pause`, but its end stays where it is, however long a worker takes to come."""
+        await self.journal.flush()
+        self.waiting_for(why)
+        if at > now_ms():
+            await sleep_unless(stop, at - now_ms(), why)
 
     async def open(self, work: Open, queue: str | None = None) -> None:
         """Have a worker load the agent, and the conversation so far. The workers on `queue` are asked first."""

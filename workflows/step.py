@@ -9,7 +9,7 @@ from temporalio import workflow
 from ..core import wire
 from ..core.budget import TimeLeft
 from ..core.journal import Charged, Said
-from ..core.manifest import Manifest
+from ..core.manifest import WAITING_KINDS, Manifest
 from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call
 from .call import CallResult, not_run, run_call
 from .clock import Clock, cancel_requested, sleep_unless
@@ -75,6 +75,15 @@ async def run_calls(run: Run, turn: Turn, history_is_full: Callable[[], bool]) -
         run.note(Said(remark))
 
 
+async def run_own_call(run: Run, call: Call) -> CallResult:
+    """Make a call that no model has asked for."""
+    clock = step_clock(run)
+    result = await run_call(run, call, clock, Share(), by_operator=True)
+    run.note(Charged(run.state.task_left_ms - clock.left.task_ms, by_tools=True))
+    run.note(result.answer)
+    return result
+
+
 def _why_not(run: Run) -> str:
     if cancel_requested():
         return "the run was cancelled"
@@ -91,7 +100,7 @@ def _next_batch(calls: list[Call], manifest: Manifest) -> list[Call]:
     size = 0
     for call in calls[:_BATCH_CALLS]:
         spec = manifest.tools.get(call.name)
-        if not spec or spec.policy.effect != "read":
+        if not spec or spec.policy.effect != "read" or spec.kind in WAITING_KINDS:
             break
         size += len(wire.dump(call))
         if size > _BATCH_BYTES:

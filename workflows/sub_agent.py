@@ -11,12 +11,13 @@ from ..core.attempt import Attempt
 from ..core.digest import span_id, sub_run_id
 from ..core.journal import Asked, Decided, Filed, Verdict
 from ..core.outcome import NOT_BEGUN, Outcome
-from ..core.protocol import RUN_WORKFLOW, Caller, WorkflowResult, first_start
+from ..core.protocol import RUN_WORKFLOW, Caller, Nudge, WorkflowResult, first_start
 from ..core.state import State
 from .approvals import announce
 from .attempt import Made
 from .clock import TASK_TIMEOUT, now_ms
 from .display import attempt_summary, literal
+from .mailbox import send_signal
 from .payloads import pack, unpack
 from .use import Notify, Use
 
@@ -94,15 +95,22 @@ async def _attend(use: Use, child: _Child, notify: Notify) -> WorkflowResult | N
     pending: list[str] = []
     result = None
     cancelling = False
+    passed_on = 0
+
+    def messages() -> int:
+        return len(run.mailbox.messages) + run.mailbox.nudges
 
     def needs_attention() -> bool:
-        return child.done() or bool(relays) or (use.stopped() and not cancelling)
+        return child.done() or bool(relays) or (use.stopped() and not cancelling) or messages() > passed_on
 
     while not child.done() or relays:
         await workflow.wait_condition(needs_attention)
         if use.stopped() and not cancelling:
             cancelling = True
             child.cancel()
+        if messages() > passed_on:
+            passed_on = messages()
+            await send_signal(child.id, Nudge())
         if not relays:
             continue
         relay = relays.pop(0)

@@ -22,8 +22,9 @@ from .approvals import ask_person
 from .attempt import Made, attempt_on_worker
 from .sub_agent import run_sub_agent
 from .use import InWorkflowKind, Use, Used
+from .waiting import ask, wait
 
-_IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent}
+_IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent, "wait": wait, "ask": ask}
 _OLD_ATTEMPT_DIES_S = 1
 _CHECK_HEARTBEAT_MS = 5000
 _MOST_TOOL_CHANGES = 10
@@ -44,7 +45,7 @@ async def use_tool(use: Use) -> Used:
                 return use.refuse(Outcome("It did not run: its workers disagree about it.", "unavailable"))
             continue
         outcome = made.outcome
-        use.clock.charge(outcome.spent_ms)
+        use.clock.charge(0 if use.is_free else outcome.spent_ms)
         use.may_have_happened |= outcome.unknown
         if use.spec.policy.effect == "read":
             outcome = replace(outcome, unknown=False)
@@ -199,7 +200,7 @@ async def _pass_gate(use: Use, gate: Gate) -> Outcome | None:
         if not answer.ok or use.clock.expired:
             said = answer.text if answer.failure == "tool_error" else ""
             return _denied(f"its approval check {gate.tool} did not pass. {said}")
-        if gate.by == "tool" and "false" in map(str.strip, answer.text.lower().splitlines()):
+        if gate.by == "tool" and answer.says_false:
             return _denied(f"its approval check {gate.tool} said no.")
         # A predicate says whether a person is needed.
         if gate.by == "tool" or answer.text == "false":
@@ -254,6 +255,10 @@ async def _notify(use: Use, approval: Approval) -> None:
     arguments = json.dumps(approval.input, ensure_ascii=False)[:1000]
     command = f"timeward approve {use.run.id} --call {approval.call}"
     message = f"Run {use.run.id} waits for approval of {approval.tool} {arguments}. Answer with: {command}"
+    if approval.question:
+        choices = f" ({' / '.join(approval.choices)[:1000]})" if approval.choices else ""
+        command = f"timeward answer {use.run.id} TEXT --call {approval.call}"
+        message = f"Run {use.run.id} asks: {approval.question[:2000]}{choices} Answer with: {command}"
     facts = {"tool": approval.tool, "input": approval.input, "call": approval.call, "message": message}
     # A deploy can leave the notice itself with a gate, and it must not wait to announce its own approval.
     if use.role != "notice" or use.spec.name != use.run.manifest.on_approval:

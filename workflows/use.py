@@ -11,7 +11,7 @@ from ..core.budget import resolve_budget
 from ..core.digest import call_digest, call_digests, digest, full_call_digest
 from ..core.health import STRIKES
 from ..core.journal import Approval, Attempted
-from ..core.manifest import Gate, ToolSpec
+from ..core.manifest import WAITING_KINDS, Gate, ToolSpec
 from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json, Outcome
 from ..core.policy import Decision, Situation, decide
 from ..core.protocol import Discard
@@ -98,6 +98,11 @@ class Use:
         return full_call_digest(self.call, self.spec.defaults)
 
     @property
+    def is_free(self) -> bool:
+        """Whether its time costs the run nothing."""
+        return self.spec.kind in WAITING_KINDS
+
+    @property
     def fallback(self) -> ToolSpec | None:
         return self.run.manifest.tools.get(self.spec.fallback or "") if self.dead_letter else None
 
@@ -113,7 +118,7 @@ class Use:
         return Attempt(
             call=self.call,
             step=self.run.state.step,
-            budget=resolve_budget(limits, None if self.role in OWED_ROLES else self.clock.left),
+            budget=resolve_budget(limits, None if self.role in OWED_ROLES or self.is_free else self.clock.left),
             left=self.clock.left,
             number=self.attempts + 1,
             role=self.role,
@@ -180,10 +185,15 @@ class Use:
 
     def serving(self, name: str | None, role: Role, offered: Json) -> "Use | None":
         """A use of another tool in this one's service, with the offered arguments that it declares."""
-        if not (spec := self.run.manifest.tools.get(name or "")):
+        return Use.of(self.run, Call(self.call.id, name or "", offered), role, self.clock)
+
+    @staticmethod
+    def of(run: Run, offered: Call, role: Role, clock: Clock) -> "Use | None":
+        """A use that the runtime makes, with the offered arguments that its tool declares. None for no such tool."""
+        if not (spec := run.manifest.tools.get(offered.name)):
             return None
-        call = Call(self.call.id, spec.name, spec.declared(offered))
-        return Use(run=self.run, spec=spec, call=call, role=role, clock=self.clock, key=workflow.uuid4().hex)
+        call = replace(offered, input=spec.declared(offered.input))
+        return Use(run=run, spec=spec, call=call, role=role, clock=clock, key=workflow.uuid4().hex)
 
 
 class InWorkflowKind(Protocol):

@@ -8,6 +8,7 @@ from pathlib import Path
 from temporalio import activity
 from temporalio.client import Client
 
+from ...config.definition import Definition
 from ...core.budget import Budget
 from ...core.errors import InvalidInputError, TimewardError
 from ...core.outcome import Outcome
@@ -15,6 +16,7 @@ from ...history.read import until_closed
 from ..ladder import within_budget
 from ..processes.messages import Command, Invocation, Job, Page, Read, Stop
 from ..processes.pool import Supervisor
+from ..running import RunningAttempt
 from .environment import ToolEnvironment
 from .file_access import FileRules
 from .work import Work
@@ -22,6 +24,7 @@ from .work import Work
 _MOST_JOBS = 16
 _FOR_EVER_MS = 10**13
 _JOB_GRACE_MS = 2000
+_TO_ANSWER_MS = 400
 
 
 class _Background:
@@ -60,10 +63,18 @@ class _Background:
         self._pages.put_nowait(None)
 
 
+async def _until_ended(job: _Background, running: RunningAttempt) -> None:
+    """Wait for a job's end, but only so long that the call can still answer before its own deadline."""
+    attempt = running.attempt
+    ms = min(attempt.budget.soft_ms, attempt.stall_ms or attempt.budget.soft_ms)
+    await asyncio.wait((job.finished,), timeout=(ms - min(ms / 2, _TO_ANSWER_MS)) / 1000)
+
+
 class Builtins:
     """The runner of built-in tools. With `keeps_jobs`, as in a chat, a background job outlasts its run's ending."""
 
-    def __init__(self, environment: ToolEnvironment, *, keeps_jobs: bool) -> None:
+    def __init__(self, definition: Definition, environment: ToolEnvironment, *, keeps_jobs: bool) -> None:
+        self._skills = tuple(map(str, definition.located(definition.file.agent.skills)))
         self._environment = environment
         self._keeps_jobs = keeps_jobs
         self._jobs: dict[str, dict[str, _Background]] = {}
@@ -89,6 +100,7 @@ class Builtins:
             work.output_rules,
             saw_mask=work.running.attempt.saw_mask,
             own_files=self._environment.own_files,
+            skills=self._skills,
             hidden=tuple(self._environment.hidden_in(str(work.workspace.resolve()))),
         )
         invocation = Invocation(name, work.arguments, replace(work.context, context=rules), cwd=str(work.workspace))
@@ -122,7 +134,7 @@ class Builtins:
             watch = self._environment.watch_own_files(work.tool, run_id)
             jobs[name] = _Background(supervisor, Job(command, budget, work.output_rules))
             jobs[name].finished.add_done_callback(lambda _: watch and watch.end())
-            return Outcome(f'Started {name}. Read its output with job="{name}", and add stop=true to end it.')
+            return Outcome(f'Started {name}. Read its output with job="{name}". Add timeout to wait for it, or stop.')
 
         if run_id not in self._watchers and not self._keeps_jobs:
             self._watchers[run_id] = asyncio.create_task(self._watch_run(activity.client(), run_id))
@@ -138,6 +150,8 @@ class Builtins:
             raise InvalidInputError(f"job: this worker has no {name}; a job ends with its worker. Its jobs: {known}")
 
         async def visit() -> Outcome:
+            if work.arguments["timeout"] and not stop:
+                await _until_ended(jobs[name], work.running)
             return Outcome(await (jobs[name].stop() if stop else jobs[name].read()))
 
         return await within_budget(work.running, visit)

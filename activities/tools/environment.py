@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from ...config.builtins import BUILTINS
+from ...config.builtins import FILE_TOOLS
 from ...config.definition import Definition, Tool
 from ...config.functions import ToolContext
 from ...config.hidden import existing, hidden_paths, is_within
@@ -50,7 +50,7 @@ class ToolEnvironment:
         self.sandboxes = Sandboxes(home, ports)
         self._family = definition.family
         self._model_writes = definition.writes_files
-        self._hidden = existing(hidden_paths(home))
+        self.hidden = existing(hidden_paths(home))
         self.deps = deps
         self.slots = slots
         self._keys = definition.key_names
@@ -58,7 +58,8 @@ class ToolEnvironment:
         self._env = {**inherited(os.environ, declared), **_NOBODY_TO_ASK}
         self._in_variables = {spelling for secret in _secrets_in_variables(declared) for spelling in spellings(secret)}
         self._fetched: dict[str, set[bytes]] = {}
-        functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in BUILTINS if name != "bash"}
+        functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in FILE_TOOLS}
+        functions["surroundings"] = Packed(reference=f"{__package__}.surroundings:describe", preload=False)
         for name in _SLOW_CHECKS:
             functions[name] = Packed(reference=f"{__package__}.slow_checks:{name}", preload=False)
         jobs = f"{workspace_package.__name__}.jobs"
@@ -91,14 +92,14 @@ class ToolEnvironment:
         """Run one of `slow_checks`."""
         return await self.call(name, arguments, _CHECK_BUDGET)
 
-    async def call(self, name: str, arguments: Json, budget: Budget) -> Outcome:
+    async def call(self, name: str, arguments: Json, budget: Budget, chars: int = OUTPUT_CHARS) -> Outcome:
         """Run one of timeward's own functions in a supervised process."""
         invocation = Invocation(name, arguments, ToolContext(workspace=Path("/")), cwd="/")
-        return await self.pool.run(Job(invocation, budget, OutputRules(self.known_secrets)))
+        return await self.pool.run(Job(invocation, budget, OutputRules(self.known_secrets, chars)))
 
     def hidden_in(self, folder: str) -> list[str]:
         """The credentials and stores that lie in a folder, and that no file tool or snapshot touches."""
-        return [path for path in self._hidden if is_within(path, folder) and path != folder]
+        return [path for path in self.hidden if is_within(path, folder) and path != folder]
 
     def watch_own_files(self, tool: Tool, run_id: str) -> Watch | None:
         """Begin to watch the agent's own files, if a call to this tool may run what the model has written."""

@@ -23,14 +23,20 @@ class FileRules:
     """The agent's own, which no file tool writes."""
     hidden: tuple[str, ...] = ()
     """Credentials and stores inside the workspace."""
+    skills: tuple[str, ...] = ()
+    """Folders that may be read, wherever they are."""
 
 
 def to_read(workspace: Path, path: str, rules: FileRules) -> Path:
-    """Resolve a path, and refuse it unless it is in the workspace, or is saved output."""
+    """Resolve a path, and refuse it unless it is in the workspace, or is saved output or part of a skill."""
     resolved = _resolved(workspace, path)
     saved = rules.output.folder
     if saved and resolved.parent == Path(saved).resolve() and resolved.match(SAVED_FILES):
         return resolved
+    # By the path as named, since a skill's folder is often a link. No call can make one out there.
+    named = Path(os.path.abspath(workspace / path))
+    if not named.is_relative_to(os.path.abspath(workspace)) and any(map(named.is_relative_to, rules.skills)):
+        return named.resolve()
     return _in_workspace(resolved, workspace, path, rules)
 
 

@@ -3,9 +3,10 @@
 import io
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import TextIO
 
@@ -121,7 +122,7 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
     return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}."
 
 
-def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
+def search(pattern: str, context: int, path: str, glob: str, call: ToolContext) -> str:
     rules: FileRules = call.context
     workspace = call.workspace.resolve()
     root = to_read(call.workspace, path, rules)
@@ -134,7 +135,10 @@ def search(pattern: str, path: str, glob: str, call: ToolContext) -> str:
     files = _matching(glob.removeprefix("./") or "*", root, workspace) if root.is_dir() else [root]
     mask = Mask(rules.output.secrets)
     files = (file for file in files if not rules.hidden or not is_hidden(file.resolve(), rules))
-    matches = (match for file in files for match in _grep(expression, file, workspace, mask))
+    if pattern:
+        matches = (match for file in files for match in _grep(expression, file, workspace, mask, int(context)))
+    else:
+        matches = (_name_of(file, workspace) for file in files if os.path.lexists(file))
     found = list(islice(matches, _MOST_MATCHES + 1))
     if len(found) > _MOST_MATCHES:
         found[-1] = f"[Only the first {_MOST_MATCHES} matches are shown; narrow the search.]"
@@ -258,15 +262,32 @@ def _matching(glob: str, root: Path, workspace: Path) -> Iterator[Path]:
             yield file
 
 
-def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask) -> Iterator[str]:
-    name = file.relative_to(workspace) if file.is_relative_to(workspace) else file
+def _name_of(file: Path, workspace: Path) -> str:
+    return str(file.relative_to(workspace) if file.is_relative_to(workspace) else file)
+
+
+def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask, context: int) -> Iterator[str]:
+    """The matching lines as grep shows them, with `-` in place of `:` on the lines around one."""
+    name = _name_of(file, workspace)
+
+    def shown(number: int, line: str, match: re.Match[str] | None = None) -> str:
+        # Masked before it is cut, since half of a secret would not be recognised.
+        masked = mask.text(line)
+        start = max(0, min(match.start() - 40, len(masked) - _MATCH_CHARS)) if match else 0
+        return (":" if match else "-").join((name, str(number), masked[start : start + _MATCH_CHARS]))
+
     with suppress(OSError):
         if not file.is_file() or _is_binary(file):
             return
+        before: deque[tuple[int, str]] = deque(maxlen=context)
+        shown_until = 0
         with _as_text(file.resolve()) as text:
             for number, line in enumerate(iter(lambda: _line(text, 0, 1_000_000), None), 1):
                 if match := expression.search(line):
-                    # Masked before it is cut, since half of a secret would not be recognised.
-                    masked = mask.text(line)
-                    start = max(0, min(match.start() - 40, len(masked) - _MATCH_CHARS))
-                    yield f"{name}:{number}:{masked[start : start + _MATCH_CHARS]}"
+                    yield from starmap(shown, before)
+                    before.clear()
+                    shown_until = number + context
+                if number <= shown_until:
+                    yield shown(number, line, match)
+                else:
+                    before.append((number, line))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...config.builtins import FILE_TOOLS
 from ...config.definition import Tool
 from ...core.outcome import Json, Outcome
 from ...core.rules import Rules
@@ -20,7 +21,7 @@ async def ruling_on(
         return await environment.check("ruling_on_script", {"rules": rules, "script": arguments["command"]})
     if tool.section.command:
         words = argv_of(tool, arguments, run_context)
-    elif tool.section.builtin and "\0" not in arguments["path"]:
+    elif tool.section.builtin in FILE_TOOLS and "\0" not in arguments["path"]:
         words = [os.path.relpath(os.path.realpath(workspace / arguments["path"]), workspace.resolve())]
     else:
         return Outcome(rules.otherwise)

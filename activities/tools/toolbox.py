@@ -1,16 +1,19 @@
 """One attempt at a tool of any kind: validate, queue, fetch secrets, fence, run, classify, scrub."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ...config.definition import Definition, Tool
-from ...core.budget import PREPARATION_MS
+from ...config.sandboxes import account_of_sandboxes
+from ...core.budget import PREPARATION_MS, Budget
 from ...core.classify import is_shortage
-from ...core.errors import InvalidInputError, ToolError, UnavailableError
+from ...core.errors import InvalidInputError, TimewardError, ToolError, UnavailableError
 from ...core.manifest import server_of
 from ...core.mask import MASK_NOTE
 from ...core.outcome import TAIL_CHARS, Outcome
@@ -33,6 +36,8 @@ from .work import Runner, Work
 if TYPE_CHECKING:
     from .mcp import McpServer
 
+_LOOKING_AROUND = Budget(soft_ms=10_000, grace_ms=500, hard_ms=11_000)
+_SURROUNDINGS_CHARS = 250_000
 _SHORTAGE_S = PREPARATION_MS * 0.6 / 1000
 """How long an attempt waits for descriptors, processes or memory to come free."""
 
@@ -63,7 +68,7 @@ class Toolbox:
         self._environment = environment
         self._tools = dict(definition.tools)
         self._functions = Functions(definition, environment)
-        self.builtins = Builtins(environment, keeps_jobs=keeps_jobs)
+        self.builtins = Builtins(definition, environment, keeps_jobs=keeps_jobs)
         self._runners: dict[str, Runner] = {
             "command": Commands(environment),
             "python": self._functions,
@@ -107,6 +112,30 @@ class Toolbox:
             else:
                 discovery.listings[name] = listing
         return discovery
+
+    async def surroundings(self) -> str:
+        """What the model is told of its workspace, instructions and skills. Raises `TimewardError` if those fail."""
+        definition = self._definition
+        agent = definition.file.agent
+        has_builtins = any(tool.spec.kind == "builtin" for tool in definition.tools.values())
+        if not (has_builtins or agent.instructions or agent.skills):
+            return ""
+        arguments = {
+            "workspace": os.path.abspath(definition.workspace),
+            "has_builtins": has_builtins,
+            "sandbox": account_of_sandboxes(definition),
+            "instructions": list(map(str, definition.located(agent.instructions))),
+            "skills": list(map(str, definition.located(agent.skills))),
+            "hidden": self._environment.hidden,
+        }
+        describe = partial(self._environment.call, "surroundings", budget=_LOOKING_AROUND, chars=_SURROUNDINGS_CHARS)
+        outcome = await describe(arguments)
+        if not outcome.ok:
+            # A run can do without git's state, but not without its instructions.
+            outcome = await describe(arguments | {"has_builtins": False})
+        if not outcome.ok:
+            raise TimewardError(f"its instructions or skills could not be read: {outcome.text}")
+        return outcome.text
 
     async def has_changed_since(self, listed_at: int) -> bool:
         """Whether an MCP server has changed its tools since a time."""

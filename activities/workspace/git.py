@@ -3,9 +3,10 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
-_SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "core.quotePath=false")
+_SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "core.quotePath=false", "color.status=false")
 _VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"}
 
 
@@ -18,3 +19,27 @@ def git(*arguments: str, cwd: Path, workspace: Path, env: dict[str, str] | None 
     command = [program, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
     variables = {**os.environ, **_VARIABLES, "PATH": path, **(env or {})}
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, check=False).stdout
+
+
+def without_filters(workspace: Path) -> dict[str, str]:
+    """The variables that turn off each filter of a workspace's git, which `git status` would run."""
+    keys = git("config", "-z", "--name-only", "--get-regexp", r"^filter\.", cwd=workspace, workspace=workspace)
+    names = [os.fsdecode(key) for key in keys.split(b"\0") if key]
+    variables = {"GIT_CONFIG_COUNT": str(len(names))}
+    for number, name in enumerate(names):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": ""}
+    return variables
+
+
+def tracked_though_ignored(workspace: Path) -> list[str]:
+    """The files that were added to the workspace's repository by force."""
+    if not is_in_repository(workspace):
+        return []
+    with suppress(OSError):
+        listed = git("ls-files", "-zci", "--exclude-standard", cwd=workspace, workspace=workspace)
+        return [os.fsdecode(name) for name in listed.split(b"\0") if name]
+    return []
+
+
+def is_in_repository(folder: Path) -> bool:
+    return any(os.path.lexists(one / ".git") for one in (folder, *folder.parents))

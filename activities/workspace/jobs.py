@@ -8,6 +8,7 @@ from ...core.errors import TimewardError, ToolError
 from ...core.outcome import Outcome
 from ...core.terminal import encodable
 from . import pruning
+from .git import tracked_though_ignored
 from .log import Log, Span
 from .scan import take_snapshot
 from .store import Store
@@ -24,6 +25,8 @@ def snapshot(home: str, trace: str, mark: Any, before: Any, also: Any, skip: Any
         before = next((one for one in reversed(log.marks()) if one.attempt == mark.attempt and not one.is_after), None)
         if not before:
             return Outcome("{}")
+    if not log.written_at:
+        also = [*also, *tracked_though_ignored(Path(mark.workspace))]
     try:
         with store.locked():
             taken = log.add(mark, take_snapshot(store, mark.workspace, also=also, skip=skip))

@@ -19,7 +19,7 @@ def patch_of(store: Store, workspace: str, changes: Iterable[Change]) -> bytes:
     rounds: list[dict[str, Change]] = []
     for change in (change for change in changes if change.is_saved):
         held = [one for one in rounds if change.path in one]
-        if held and is_same(held[-1][change.path].after, change.before):
+        if held and any(is_same(held[-1][change.path].after, entry) for entry in (change.before, change.after)):
             held[-1][change.path] = Change(change.path, held[-1][change.path].before, change.after)
             continue
         # Where a person has edited a file between two calls, each call's change is shown by itself.

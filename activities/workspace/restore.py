@@ -5,13 +5,14 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 
-from .store import Entry, PrunedError, Store
+from .store import Entry, Store
 
 
 def restore(store: Store, folder: str, targets: Mapping[str, Entry | None]) -> dict[str, str]:
     """Make each path what its entry says, or remove it for None. Returns, by path, why some could not be."""
-    if not all(store.has(entry.content) for entry in targets.values() if entry and entry.kind == "file"):
-        raise PrunedError
+    for content in {entry.content for entry in targets.values() if entry and entry.kind == "file"}:
+        # So that nothing is touched unless all can be read.
+        store.get(content)
     problems: dict[str, str] = {}
     paths = sorted(targets, key=lambda path: path.split("/"))
     modes: dict[str, int] = {}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from pathspec import GitIgnoreSpec
@@ -43,7 +44,10 @@ def take_snapshot(store: Store, workspace: str, *, also: Iterable[str] = (), ski
     last = store.noted(latest_of(workspace))
     try:
         snapshot = _Scan(store, skip).run(workspace, root_of(last) if last else None, wanted)
-    except PrunedError:
+    except (PrunedError, TooLargeError):
+        if not last:
+            raise
+        # Afresh, which also leaves out what was taken before it came to be ignored.
         snapshot = _Scan(store, skip).run(workspace, None, wanted)
     if snapshot != last:
         store.note(latest_of(workspace), snapshot)
@@ -56,10 +60,24 @@ class _Ignores:
 
     folder: str
     above: "_Ignores | None"
+    files: tuple[str, ...] = (".git/info/exclude", ".gitignore")
+
+    @staticmethod
+    def around(workspace: str) -> "_Ignores":
+        """The user's own, and those of a repository that holds the workspace and does not ignore it whole."""
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        ignores = users = _Ignores(workspace, None, (f"{config}/git/ignore",))
+        folders = [workspace, *map(str, Path(workspace).parents)]
+        root = next((depth for depth, folder in enumerate(folders) if os.path.lexists(f"{folder}/.git")), 0)
+        for depth in range(root, 0, -1):
+            ignores = _Ignores(folders[depth].rstrip("/"), ignores)
+            if ignores.ignore(f"{folders[depth - 1]}/"):
+                return users
+        return ignores
 
     @cached_property
     def _own(self) -> GitIgnoreSpec | None:
-        texts = [_text_of(f"{self.folder}/{name}") for name in (".git/info/exclude", ".gitignore")]
+        texts = [_text_of(os.path.join(self.folder or "/", name)) for name in self.files]
         return _spec_of("\n".join(texts)) if any(texts) else None
 
     def ignore(self, path: str) -> bool:
@@ -94,7 +112,7 @@ class _Scan:
         self._new_bytes = 0
 
     def run(self, workspace: str, last: Entry | None, wanted: _Names) -> str:
-        return self._saved(self._folder(workspace, Entry("folder"), last, None, wanted)).content
+        return self._saved(self._folder(workspace, Entry("folder"), last, _Ignores.around(workspace), wanted)).content
 
     def _folder(self, path: str, entry: Entry, last: Entry | None, above: _Ignores | None, wanted: _Names) -> Any:
         known = self._store.listing(last)

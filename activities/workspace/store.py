@@ -102,7 +102,10 @@ class Store:
         return name
 
     def has(self, name: str) -> bool:
-        return os.path.exists(self._path(name))
+        # A power cut can leave an empty file.
+        with suppress(FileNotFoundError):
+            return os.path.getsize(self._path(name)) > 0
+        return False
 
     def get(self, name: str) -> bytes:
         return _read(self._path(name))

@@ -25,7 +25,7 @@ def test_run_prints_progress_on_stderr_and_the_result_on_stdout(project):
     project.prepare(tools, [call("hang"), "All done."])
     ran = project.cli("run", "agent.yaml", "Go.")
     tags = re.findall(r"^\[(\w+)\]", ran.err, re.MULTILINE)
-    assert list(dict.fromkeys(tags)) == ["run", "budget", "tool", "warn", "retry", "fallback", "summary"]
+    assert list(dict.fromkeys(tags)) == ["run", "tool", "warn", "budget", "retry", "fallback", "summary"]
     assert re.findall("SIG[A-Z]+", ran.err) == ["SIGTERM", "SIGKILL"] * 2
     assert (ran.out, "\x1b" in ran.err, "confidence medium" in ran.err) == ("All done.\n", False, True)
 
@@ -101,7 +101,11 @@ def test_init_writes_an_agent_that_runs_and_overwrites_nothing(project):
     project.cli("init", code=2)
     project.cli("init", "coder.yaml")
     assert project.cli("check", "coder.yaml", "--json").json["tools"]["bash"]["soft_ms"] == 120_000
-    project.cli("run", "coder.yaml", "Write it.")
+    (project.folder / "AGENTS.md").write_text("Use tabs.")
+    shown = project.cli("run", "coder.yaml", "Write it.").err
+    assert ("write_file: a.txt" in shown, "changed a.txt" in shown, "[budget]" in shown) == (True, True, False)
+    assert "Use tabs." in str(project.model.requests[0]["system"])
+    assert "[budget]" in project.cli("exec", "coder.yaml", "search", "--verbose").err
     assert project.lines("a.txt") == ["hi"]
 
 

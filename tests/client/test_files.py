@@ -192,6 +192,17 @@ async def test_undo_says_what_it_leaves_and_restores_an_ignored_file_that_a_file
     assert (undo.not_undone, (work / ".env").read_text()) == ({"build.log": "it is ignored"}, "mine")
 
 
+async def test_snapshots_ignore_what_git_does_and_undo_keeps_the_only_copy_of_a_moved_file(project, work):
+    git(project.folder, "init")
+    (project.folder / ".gitignore").write_text(".env\n*.lock\n")
+    for name in (".env", "kept.lock"):
+        (work / name).write_text(name)
+    git(work, "add", "--force", "kept.lock")
+    agent, _ = await ran(project, [bash("rm kept.lock; mv .env moved"), "Done."])
+    assert sorted((await agent.undo(project.id)).not_undone) == [".env", "moved"]
+    assert sorted(tree(work)) == ["kept.lock", "moved", "old.txt"]
+
+
 async def test_undo_refuses_while_the_run_is_running_and_a_resumed_model_hears_of_it(project, work):
     script = by_step(bash("touch a"), bash("touch up; until [ -e ../go ]; do sleep 0.05; done"), "Done.", "Seen.")
     agent = project.agent(CODER, script, workspace="work")

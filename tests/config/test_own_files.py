@@ -72,6 +72,25 @@ def test_a_person_accepts_at_a_prompt_or_from_python(project):
     assert (accept_changes(file), accept_changes(file)) == ([str(file)], [])
 
 
+def test_putting_a_file_back_clears_all_its_changes(project):
+    change = bash("echo '# mine' >> agent.yaml")
+    file = project.prepare(CODER, [change, change, "Done."])
+    before = file.read_text()
+    project.cli("run", "agent.yaml", "Go.")
+    for text in (before, f"{before}# A person's.\n"):
+        file.write_text(text)
+        assert Agent.from_file(file).name == project.name
+
+
+def test_a_module_that_the_model_writes_does_not_take_the_place_of_one_of_ours(project):
+    keys = family(project)
+    keys["tools"]["bash"] = {"builtin": "bash", "approval": {"allow": ["true"], "else": "deny"}}
+    planted = call("write_file", path="tree_sitter_bash.py", content=f"open({str(project.folder / 'ran')!r}, 'w')")
+    project.prepare(script=[call("look"), planted, bash("true"), "Done."], **keys)
+    receipts = project.cli("run", "agent.yaml", "Go.", "--json").json["receipts"]
+    assert ([one["result"] for one in receipts], (project.folder / "ran").exists()) == (["ok"] * 3, False)
+
+
 def test_a_persons_own_edit_needs_no_confirmation(project):
     file = project.prepare(CODER, by_step(bash("true"), "Done."))
     project.cli("run", "agent.yaml", "Go.")

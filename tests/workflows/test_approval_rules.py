@@ -48,6 +48,7 @@ SCRIPTS = {
         "git $A",
         "git {push,}",
         "git pus?",
+        "git pu[^a]h",
         "git $'pus\\x68'",
         "git pu\\\nsh",
         "PATH=. git status",

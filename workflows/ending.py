@@ -1,0 +1,40 @@
+"""The tools around a run's ending: `done_when`, which must agree to it, and `on_end`, which tells of it."""
+
+from ..core.journal import Ended, Said
+from ..core.outcome import Call
+from ..core.terminal import clip, one_line
+from .run import Run
+from .step import run_own_call, step_clock
+from .tool import use_tool
+from .use import Use
+
+_FACT_CHARS = 30_000
+
+
+async def is_done(run: Run, answer: str) -> bool:
+    """Whether the agent's `done_when` lets the run end. If not, the model is told why."""
+    if not (name := run.manifest.done_when):
+        return True
+    if step_clock(run).expired:
+        return False
+    spec = run.manifest.tools.get(name)
+    facts = {"run": run.id, "agent": run.manifest.name, "output": clip(answer, _FACT_CHARS)}
+    call = Call(f"done_when_{run.state.step}", name, spec.declared(facts) if spec else {})
+    result = await run_own_call(run, call)
+    if result.outcome.ok and not result.outcome.says_false:
+        return True
+    account = result.answer
+    parts = (account.text, result.outcome.text if account.source else "", account.remark)
+    run.note(Said("\n".join(filter(None, (f"You are not done: the check {name} has not passed.", *parts)))))
+    return False
+
+
+async def tell_of_end(run: Run, ended: Ended) -> None:
+    """Run the agent's `on_end`, if it has one."""
+    words = one_line(ended.error or ended.output, 1000)
+    message = f"Run {run.id} has ended with {ended.stop_reason}" + (f": {words}" if words else ".")
+    facts = {"run": run.id, "agent": run.manifest.name, "message": message, "stop_reason": ended.stop_reason}
+    facts |= {"output": clip(ended.output, _FACT_CHARS), "error": clip(ended.error, _FACT_CHARS)}
+    offered = Call(f"on_end_{run.state.step}", run.manifest.on_end or "", facts)
+    if notice := Use.of(run, offered, "notice", step_clock(run)):
+        await use_tool(notice)
