@@ -57,6 +57,7 @@ def raised(error: BaseException, rules: OutputRules) -> Outcome:
     while first and first.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
         first = first.tb_next
     frames = "".join(traceback.format_exception(type(error), error, first))[-_RENDERED_CHARS:]
+    frames = frames.replace(f"\n{ToolError.__module__}.", "\n")
     return replace(outcome, text=text, tail=mask.text(render(frames)).rstrip()[-TAIL_CHARS:])
 
 

@@ -79,7 +79,7 @@ def show_image(image: "Image", room: int) -> Shown:
     side = min(_WIDEST, max(full))
     while True:
         size = tuple(max(1, round(length * side / max(full))) for length in full)
-        image = image.resize((size[0], size[1]), Resampling.LANCZOS)
+        image = image.resize((size[0], size[1]), Resampling.LANCZOS)  # pyright: ignore[reportUnknownMemberType]
         for kind in ("JPEG",) if is_photo else ("PNG", "JPEG"):
             data = _encoded(image, kind)
             if _fits(data, min(room, _IMAGE_BYTES)):

@@ -1,81 +1,59 @@
 """Everything that can be done with runs and dead letters. `Agent`, `RunHandle` and the CLI all come through here."""
 
 import asyncio
-import getpass
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 from uuid import uuid4
-
-from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
 from ..config.definition import Definition
 from ..core.errors import TimewardError, suggest
 from ..core.events import Event, OnEvent
-from ..core.health import Confidence
-from ..core.journal import Approval, StopReason, Verdict
 from ..core.manifest import server_of
-from ..core.messages import open_calls
-from ..core.outcome import Call, Failure, Json
-from ..core.placement import Placement, revision_queue, shared_placement
+from ..core.outcome import Call, Json
+from ..core.placement import revision_queue, shared_placement
 from ..core.protocol import (
-    DEAD_LETTER_WORKFLOW,
-    RUN_WORKFLOW,
-    SIGNAL_NAMES,
-    CancelCall,
     Discard,
     Forked,
     Loosen,
     Redrive,
     Send,
-    Signal,
     Start,
 )
 from ..core.tasks import alongside
-from ..history.dead_letters import DeadLetter, dead_letter_of, list_dead_letters
+from ..history.dead_letters import DeadLetter, dead_letter_of
 from ..history.follow import Position, follow
-from ..history.listing import Filter, RunSummary, list_runs
-from ..history.read import UnreadableError, read_run, until_closed
 from ..history.record import RunRecord
 from ..history.repeats import dead_letters_behind
-from ..history.result import RunResult, Wait, result_of
+from ..history.result import RunResult
 from ..worker import places
 from ..worker.claims import Claims
 from ..worker.logs import logger
 from ..worker.moving import move
 from ..worker.starting import send_attachments, start_execution
-from ..workflows.payloads import pack
-from . import starts, verdicts
+from . import starts
 from .attachments import Attachment, Attachments, read_attachments
-from .files import RunFiles, Undo, account_of_undos, gaps_of
+from .files import RunFiles, Undo, gaps_of
 from .forking import ForkFiles
 from .hosting import Hosting
-from .missing import missing_workers
+from .reader import suppress_if_closed
 from .schedules import Schedules
 from .service import Need, has_standing_worker, serving
-from .waiting import WIND_UP_S, start_and_wait, wait_from
+from .steering import NOTE_CHARS, RunSteering, whoami
+from .waiting import start_and_wait, wait_from
 
 File = str | PathLike[str] | None
-_UNREADABLE_WIND_UP_S = 10
-_CHOICES = {"stop_reason": get_args(StopReason), "confidence": get_args(Confidence), "failure": get_args(Failure)}
-_NOTE_CHARS = 10_000
 
 
-class Runs:
+class Runs(RunSteering):
     """The runs and dead letters on one Temporal server, of whatever agent.
 
     Where an operation needs a worker and none is listening, one is started from the agent file that the run began with.
     `client` is a Temporal client of your own; by default the environment decides the server.
     """
-
-    def __init__(self, client: Client | None = None) -> None:
-        self.hosting = Hosting(client=client)
 
     @classmethod
     def on(cls, hosting: Hosting) -> "Runs":
@@ -87,93 +65,6 @@ class Runs:
     @property
     def schedules(self) -> Schedules:
         return Schedules(self.hosting)
-
-    # Reading. None of this needs a worker.
-
-    async def read(self, run_id: str, *, whole: bool = True) -> RunRecord:
-        return await read_run(await self._client(), run_id, whole=whole)
-
-    async def status(self, run_id: str) -> RunResult[Any]:
-        """A run as it stands."""
-        return await self.result_of(await self.read(run_id))
-
-    async def result_of(self, record: RunRecord) -> RunResult[Any]:
-        result = result_of(record)
-        return replace(result, waiting_for=[*await self.missing_workers(record), *result.waiting_for])
-
-    async def missing_workers(self, record: RunRecord) -> list[Wait]:
-        """The workers that a run waits for, and how to start each."""
-        return await missing_workers(await self.hosting.connect(), record)
-
-    async def until_ended(self, run_id: str) -> None:
-        await until_closed(await self._client(), run_id)
-
-    async def watch(self, run_id: str, on_event: OnEvent) -> None:
-        """Give `on_event` the events of a run, from the start of its current execution until it ends."""
-        record = await self.read(run_id, whole=False)
-        await follow(await self._client(), run_id, Position(record.last.id), on_event)
-
-    async def find(
-        self,
-        *,
-        agent: str | None = None,
-        stop_reason: str | None = None,
-        confidence: str | None = None,
-        failed_tool: str | None = None,
-        failure: str | None = None,
-        waiting: bool = False,
-        running: bool = False,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
-        """The runs that match every filter given: open ones first, then the most recently ended."""
-        _check_filters(stop_reason=stop_reason, confidence=confidence, failure=failure, since=since, until=until)
-        if limit is not None and limit < 1:
-            raise TimewardError("limit must be 1 or more")
-        wanted = Filter(
-            agent=agent,
-            stop_reason=stop_reason,
-            confidence=confidence,
-            failed_tools=failed_tool,
-            failure_classes=failure,
-            waiting_for_approval=waiting,
-            running=running,
-            since=since,
-            until=until,
-        )
-        connection = await self.hosting.connect()
-        indexed = bool(wanted.on_memo) and await connection.indexed(register=False)
-        found: list[RunSummary] = []
-        async for summary in list_runs(connection.client, wanted, indexed=indexed, page_size=min(1000, limit or 1000)):
-            found.append(summary)
-            if len(found) == limit:
-                break
-        return found
-
-    async def dead_letters(
-        self,
-        *,
-        agent: str | None = None,
-        tool: str | None = None,
-        failure: str | None = None,
-        run: str | None = None,
-        since: datetime | None = None,
-    ) -> list[DeadLetter]:
-        """The open dead letters that match every filter given. `run` takes in those of its sub-agents."""
-        _check_filters(failure=failure, since=since)
-        wanted = {"agent": agent, "tool": tool, "failure": failure}
-        return [
-            found
-            for found in await list_dead_letters(await self._client())
-            if all(value in (None, getattr(found, name)) for name, value in wanted.items())
-            and (not run or f"{found.run}.".startswith(f"{run}."))
-            and (not since or datetime.fromisoformat(found.time).timestamp() >= int(since.timestamp()))
-        ]
-
-    async def dead_letter(self, entry: str) -> DeadLetter:
-        """One dead letter, open or closed."""
-        return dead_letter_of(await self.read(entry))
 
     # Beginning a run.
 
@@ -373,150 +264,6 @@ class Runs:
             await self._stopped(caller.run)
         return record
 
-    # Acting on a run that is open. With no worker, it takes effect once the run has one.
-
-    async def send(self, run_id: str, text: str) -> None:
-        """Say something to the model, which reads it before its next step. This ends a `wait`.
-
-        A run that has ended in `end_turn` goes on, on its agent's standing workers.
-        """
-        message = Send(uuid4().hex, starts.checked_text(text, "message"))
-        # Another process may continue the run between the look and the deed. Then this sends again.
-        while not await self._signal(run_id, message):
-            record = await self._resumable(run_id)
-            if not record.running and await self._continue_on_standing_workers(record, message.text):
-                return
-
-    async def _continue_on_standing_workers(self, record: RunRecord, message: str) -> bool:
-        """Returns False if another process has just continued the run."""
-        remedy = f"to go on, use `timeward resume {record.id} --message TEXT`"
-        if record.stop_reason != "end_turn" or record.start.call or record.agent[1:]:
-            raise TimewardError(f"{record.id} has ended with {record.stop_reason}; {remedy}")
-        placement = record.placement
-        if not placement.standing:
-            placement = shared_placement(record.agent[0])
-            with suppress(TimewardError):
-                placement = await self.hosting.standing_placement_for(await self.hosting.definition_for(record))
-            if not await has_standing_worker(self.hosting, placement):
-                raise TimewardError(
-                    f'{record.id} has ended, and no worker is listening for "{record.agent[0]}"; {remedy}'
-                )
-        start = await self._continuation(record, placement, message)
-        return bool(
-            await start_execution(await self._client(), record.id, start, after=record.last.id, title=record.task)
-        )
-
-    async def _continuation(self, record: RunRecord, placement: Placement, message: str | None) -> Start:
-        start = await starts.continuation(await self._client(), record, placement, message)
-        if not (record.opening and record.opening.manifest.snapshots):
-            return start
-        return replace(start, remark=await asyncio.to_thread(account_of_undos, record, self.hosting.home))
-
-    async def answer(
-        self, run_id: str, text: str, call: str | Approval | None = None, *, by: str | None = None
-    ) -> Approval:
-        """Answer a pending question. `call` is its ID, and may be None when only one is pending."""
-        text = verdicts.checked_answer(text)
-        question = verdicts.meant(run_id, (await self.read(run_id, whole=False)).pending_approvals, call, question=True)
-        await self._deliver(run_id, question, Verdict(question.token, True, by or whoami(), text))
-        return question
-
-    async def decide(
-        self,
-        run_id: str,
-        call: str | Approval | None,
-        *,
-        approved: bool,
-        by: str | None = None,
-        note: str = "",
-        input: Json | None = None,
-        for_run: bool = False,
-    ) -> Approval:
-        """Approve or deny a pending call. `call` is its ID, and may be None when only one is pending.
-
-        `input` takes the place of its arguments. `for_run` lets the run's later calls go without a sandbox too, where
-        the system has none.
-        """
-        pending = (await self.read(run_id, whole=False)).pending_approvals
-        # A question can be declined, but not approved.
-        approval = verdicts.meant(run_id, pending, call, question=False if approved else None)
-        verdict = Verdict(approval.token, approved, by or whoami(), note[:_NOTE_CHARS])
-        verdict = replace(verdict, for_run=for_run and approval.unconfined)
-        if input is not None:
-            verdict = replace(
-                verdict, input=starts.corrected(await self.read(approval.run, whole=False), approval, input)
-            )
-        await self._deliver(run_id, approval, verdict)
-        return approval if verdict.input is None else replace(approval, input=verdict.input)
-
-    async def _deliver(self, run_id: str, approval: Approval, verdict: Verdict) -> None:
-        """Raises `TimewardError` if another person's verdict has come first, and differs."""
-        if not await self._signal(approval.run, verdict):
-            raise TimewardError(f"{approval.run} has ended")
-        # The server holds a signal back from history while a workflow task runs.
-        while approval in (record := await self.read(approval.run, whole=False)).pending_approvals:
-            await asyncio.sleep(0.05)
-        if record.last.version1 and record.last.start and record.last.start.caller:
-            logger.warning("%s is a sub-agent from before the upgrade, so it ends without this call", approval.run)
-        first = record.last.verdicts.get(approval.token)
-        if first and approval.question and (first.approved, first.note) != (verdict.approved, verdict.note):
-            raise TimewardError(f"{run_id}: {first.by} has just given another answer")
-        if first and first.approved != verdict.approved:
-            raise TimewardError(f"{run_id}: {first.by} has just {'approved' if first.approved else 'denied'} this call")
-        if first and first.input != verdict.input:
-            raise TimewardError(f"{run_id}: {first.by} has just approved this call with other arguments")
-
-    async def cancel_call(self, run_id: str, call: str) -> None:
-        """Cancel one call, and let the run go on."""
-        record = await self.read(run_id, whole=False)
-        calls = [record.start.call] if record.start.call else open_calls(record.conversation.messages)
-        calls += [
-            one.attempt.call
-            for one in record.last.open_activities.values()
-            if one.attempt and one.attempt.role == "call"
-        ]
-        ids = list(dict.fromkeys(one.id for one in calls)) if record.running else []
-        if call not in ids or not await self._signal(run_id, CancelCall(call)):
-            raise TimewardError(f'{run_id} has no open call "{call}"; open now: {", ".join(ids) or "none"}')
-
-    async def request_cancel(self, run_id: str) -> None:
-        """Ask a run to end. Cancelling a run that has ended does nothing."""
-        try:
-            running = (await self.read(run_id, whole=False)).running
-        except UnreadableError:
-            return await self._end_unreadable(run_id)
-        if running:
-            with suppress_if_closed():
-                await (await self._client()).get_workflow_handle(run_id).cancel(reason=f"cancelled by {whoami()}")
-        return None
-
-    async def cancel(self, run_id: str) -> StopReason | None:
-        """Cancel a run, and return how it ended. None means that it ends once its standing workers are back."""
-        await self.request_cancel(run_id)
-        try:
-            record = await self.read(run_id, whole=False)
-        except UnreadableError:
-            return "cancelled"
-        placement = record.placement
-        if not record.running:
-            return record.stop_reason
-        if placement.standing:
-            if await (await self.hosting.connect()).has_worker(placement.queue, activities=True):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.until_ended(run_id), WIND_UP_S)
-            return (await self.read(run_id, whole=False)).stop_reason
-
-        async def definition_if_any() -> Definition | None:
-            with suppress(TimewardError):
-                return await self.hosting.definition_for(record)
-            return None
-
-        need = Need(run_id=run_id, placement=placement, definition=definition_if_any, models=False, winding_up=True)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(WIND_UP_S), serving(self.hosting, need) as service:
-                await service.wait_for(self.until_ended(run_id))
-        return (await self.read(run_id, whole=False)).stop_reason
-
     # Settling a dead letter.
 
     async def redrive(
@@ -577,19 +324,11 @@ class Runs:
         async with serving(
             self.hosting, Need(run_id=entry, placement=record.placement, definition=no_tools)
         ) as service:
-            await self._order(entry, Discard(by or whoami(), note[:_NOTE_CHARS]))
+            await self._order(entry, Discard(by or whoami(), note[:NOTE_CHARS]))
             await service.wait_for(self.until_ended(entry))
         return await self.dead_letter(entry)
 
     # What the operations above share.
-
-    async def _client(self) -> Client:
-        return (await self.hosting.connect()).client
-
-    async def _exists(self, run_id: str) -> bool:
-        with suppress_if_closed():
-            return bool(await (await self._client()).get_workflow_handle(run_id).describe())
-        return False
 
     async def _same_run(self, run_id: str, start: Start, attached: Attachments) -> RunRecord:
         """The run that has an ID already, if it is the one asked for. Its attachments may still have to be sent."""
@@ -599,32 +338,9 @@ class Runs:
             await send_attachments(await self._client(), run_id, record.last.id, attached.pages)
         return record
 
-    async def _signal(self, workflow_id: str, signal: Signal) -> bool:
-        """Send a signal. Returns False if no workflow with this ID is open."""
-        with suppress_if_closed():
-            await (
-                (await self._client()).get_workflow_handle(workflow_id).signal(SIGNAL_NAMES[type(signal)], pack(signal))
-            )
-            return True
-        return False
-
     async def _order(self, entry: str, order: Redrive | Discard) -> None:
         if not await self._signal(entry, order):
             raise TimewardError(f"{entry} is already {(await self.dead_letter(entry)).status}")
-
-    async def _resumable(self, run_id: str) -> RunRecord:
-        """A run that is not a dead letter, nor another agent's."""
-        record = await self.read(run_id, whole=False)
-        if record.last.failed_call:
-            raise TimewardError(f'"{run_id}" is a dead letter, not a run; see `timeward dlq --help`')
-        self._check_owner(record)
-        return record
-
-    def _check_owner(self, record: RunRecord, agent: Definition | None = None) -> None:
-        agent = agent or self.hosting.definition
-        if agent and record.agent[0] != agent.name:
-            mismatch = f'{record.id} belongs to the agent "{record.agent[0]}", not to "{agent.name}"'
-            raise TimewardError(f"{mismatch}; if this is that agent, set agent.name")
 
     async def _open_dead_letter(self, entry: str) -> RunRecord:
         """A dead letter that can take an order."""
@@ -705,50 +421,9 @@ class Runs:
             await wait_from(service, Position.end_of(record), on_event)
         return True
 
-    async def _end_unreadable(self, run_id: str) -> None:
-        """End a run whose key this machine lacks. If no worker has the key either, only termination ends it."""
-        connection = await self.hosting.connect()
-        handle = connection.client.get_workflow_handle(run_id)
-        found = await handle.describe()
-        if found.workflow_type not in (RUN_WORKFLOW, DEAD_LETTER_WORKFLOW):
-            raise UnreadableError(run_id)
-        with suppress_if_closed():
-            await handle.cancel(reason=f"cancelled by {whoami()}")
-            if await connection.has_worker(found.task_queue):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.until_ended(run_id), _UNREADABLE_WIND_UP_S)
-            await handle.terminate(reason=f"cancelled by {whoami()}, who lacks its key")
-
 
 async def _read(attachments: Sequence[Attachment] | None, agent: Definition | None) -> Attachments:
     return Attachments() if attachments is None else await asyncio.to_thread(read_attachments, attachments, agent)
-
-
-def _check_filters(**filters: object) -> None:
-    """Refuse a value that could match nothing, so that a typo does not pass for an empty list."""
-    for name, value in filters.items():
-        choices = _CHOICES.get(name)
-        if value is not None and choices and value not in choices:
-            raise TimewardError(f'no {name} "{value}"; {suggest(str(value), choices)}')
-        if value is not None and not choices and not isinstance(value, datetime):
-            raise TimewardError(f"{name} must be a datetime, such as datetime.now() - timedelta(hours=2)")
-
-
-def whoami() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "operator"
-
-
-@contextmanager
-def suppress_if_closed() -> Generator[None]:
-    """Leave the block if the workflow that it addresses is not there, or has closed."""
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
 
 
 def _need(run_id: str, start: Start, agent: Definition, deps: object) -> Need:

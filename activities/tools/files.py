@@ -284,6 +284,8 @@ def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask, 
         with _as_text(file.resolve()) as text:
             for number, line in enumerate(iter(lambda: _line(text, 0, 1_000_000), None), 1):
                 if match := expression.search(line):
+                    if context and shown_until and number - len(before) > shown_until + 1:
+                        yield "--"
                     yield from starmap(shown, before)
                     before.clear()
                     shown_until = number + context
