@@ -91,7 +91,7 @@ class Progress:
         elif event.type == "output":
             self._output(event)
         else:
-            for line in (*self._budget_lines(event), *self._lines(event)):
+            for line in (*self._track(event), *self._lines_of(event)):
                 self.screen.line(line if is_own else f"{line} ({event.run})")
         self._show_status()
 
@@ -118,8 +118,8 @@ class Progress:
         self.screen.line(f"{summary} {link}" if link else summary)
         return int(result.stop_reason != "end_turn")
 
-    def _budget_lines(self, event: Event) -> list[str]:
-        """Keep track of what runs. A budget is shown before its call if it is cut, or else once the call has failed."""
+    def _track(self, event: Event) -> list[str]:
+        """Note what runs, and return its budget line: before a call whose budget is cut, or after one that fails."""
         if event.type == "attempt" and (attempt := event.attempt) and attempt.role not in MODEL_ROLES:
             self._running[event.run, attempt.call.id] = _Running(attempt, monotonic())
             return [_budget_line(attempt)] if self._verbose or attempt.budget.cut else []
@@ -128,7 +128,7 @@ class Progress:
             return [_budget_line(running.attempt)] if event.receipt.failure and not is_shown else []
         return []
 
-    def _lines(self, event: Event) -> list[str]:
+    def _lines_of(self, event: Event) -> list[str]:
         if (asked := event.approval) and asked.question:
             self._questions.add(asked.token)
             choices = f" ({' / '.join(asked.choices)})" if asked.choices else ""
@@ -138,7 +138,7 @@ class Progress:
             return [f"[ask] {verdict.by}: {verdict.note or 'declined'}" if verdict.by else f"[ask] {verdict.note}"]
         if waiting := event.waiting:
             return [f"[wait] until {format_time(waiting.until)}" + (f": {waiting.reason}" if waiting.reason else "")]
-        return _lines(event)
+        return _call_lines(event)
 
     def _speak(self, event: Event) -> None:
         if event.type == "text":
@@ -165,7 +165,7 @@ class Progress:
             self._tick = asyncio.get_running_loop().call_later(_TICK_S, self._show_status)
 
 
-def _lines(event: Event) -> list[str]:
+def _call_lines(event: Event) -> list[str]:
     if event.receipt:
         return _receipt_lines(event.receipt)
     if approval := event.approval:

@@ -51,7 +51,8 @@ async def _detach(run_id: str, arguments: list[str], text: str) -> None:
     with (folder / f"{digest(run_id)}.log").open("ab") as log, tempfile.TemporaryFile() as given:
         given.write(text.encode(errors="replace"))
         given.seek(0)
-        command = [sys.executable, "-m", "timeward", *arguments]
+        # Without -P, a timeward.py that the model has written to this folder would run.
+        command = [sys.executable, "-P", "-m", "timeward", *arguments]
         with open(log.name, encoding="utf-8", errors="replace") as said:
             said.seek(0, os.SEEK_END)
             process = subprocess.Popen(command, stdin=given, stdout=log, stderr=log, start_new_session=True)
@@ -63,7 +64,7 @@ async def _detach(run_id: str, arguments: list[str], text: str) -> None:
         # Nobody waits for it, which `subprocess` would warn of.
         process.returncode = 0
     elif process.returncode == _BAD_INPUT or not ("[run] " in heard or "[summary] " in heard):
-        raise TimewardError(heard.strip().removeprefix("timeward: "))
+        raise TimewardError(heard.strip().removeprefix("timeward: ") or f"its worker exited with {process.returncode}")
 
 
 def _prune(folder: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..core.classify import Rule
 from ..core.errors import suggest
-from ..core.manifest import TOOL_NAME, Kind, ToolSpec, server_of
+from ..core.manifest import TOOL_NAME, WAITING_KINDS, Kind, ToolSpec, server_of
 from ..core.outcome import Json
 from ..core.typed import compiled, problems_of, validator_of
 from .builtins import BUILTINS
@@ -90,7 +90,7 @@ def build_tool(
     """A tool of any kind but MCP, with its description and schema."""
     builtin = BUILTINS[section.builtin] if section.builtin else None
     default_class = builtin.keys.get("class", "defaults") if builtin else "sub_agent" if kind == "agent" else "defaults"
-    if section.builtin in ("wait", "ask"):
+    if section.builtin in WAITING_KINDS:
         kind = section.builtin
     beneath = _longest_wait(kind, section)
     tool = budgeted_tool(file, name, kind, section, folder, default_class=default_class, beneath=beneath)

@@ -148,6 +148,7 @@ class Start:
 
     # What was sent to the run and is still to be acted on.
     messages: tuple[Send, ...] = ()
+    nudges: int = 0
     settlements: tuple[Settlement, ...] = ()
     redrives: tuple[Redriving, ...] = ()
     loosen: Loosen | None = None

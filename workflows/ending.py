@@ -36,5 +36,7 @@ async def tell_of_end(run: Run, ended: Ended) -> None:
     facts = {"run": run.id, "agent": run.manifest.name, "message": message, "stop_reason": ended.stop_reason}
     facts |= {"output": clip(ended.output, _FACT_CHARS), "error": clip(ended.error, _FACT_CHARS)}
     offered = Call(f"on_end_{run.state.step}", run.manifest.on_end or "", facts)
-    if notice := Use.of(run, offered, "notice", step_clock(run)):
+    notice = Use.of(run, offered, "notice", step_clock(run))
+    # A deploy, or a system with no sandbox, can give it a gate. A cancelled run must not wait at that.
+    if notice and not (notice.spec.gates and ended.stop_reason == "cancelled" and not run.state.unconfined_by):
         await use_tool(notice)

@@ -56,6 +56,7 @@ class Lifecycle:
             self._run.mailbox.put(signal)
         if start.loosen and start.rollover:
             self._run.mailbox.put(start.loosen)
+        self._run.mailbox.nudges = start.nudges
         self._run.mailbox.listen()
         self._is_open = False
         self._opened_bytes = 0
@@ -205,6 +206,7 @@ class Lifecycle:
             origin=Origin(run.id, workflow.info().run_id),
             rollover=True,
             messages=tuple(run.mailbox.messages),
+            nudges=run.mailbox.nudges,
             settlements=(),
             redrives=tuple(starmap(Redriving, run.mailbox.redriving.items())),
             loosen=run.mailbox.loosen,

@@ -49,7 +49,12 @@ class Mailbox:
         """By dead letter, the digests of writes that a redrive may be making, until the model is told of that."""
         self.loosen: Loosen | None = None
         self.nudges = 0
-        """The messages for a caller that have not yet ended a wait."""
+        """The messages that wait for a caller, until this run has answered it."""
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a message waits, here or for a caller."""
+        return bool(self.messages or self.nudges)
 
     def listen(self) -> None:
         """Begin to take signals in, starting with those that have already come."""

@@ -100,10 +100,14 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
 
         successor = None if outcome.overflow and may_shorten else _successor(run, hopeless)
         named_ms = outcome.retry_after_ms or 0
-        is_free = outcome.failure == "rate_limited" and _DISTANT_MS <= named_ms <= free_ms and successor is None
+        is_distant = outcome.failure == "rate_limited" and named_ms >= _DISTANT_MS
+        is_free = is_distant and named_ms <= free_ms and successor is None
+        # A distant end is waited for only if that is free, and then the task's time does not bear on it.
+        left_ms = run.state.task_left_ms
+        left_ms = left_ms + named_ms if is_free else min(left_ms, named_ms) if is_distant else left_ms
         situation = Situation(
             budget=attempt.budget,
-            left_ms=run.state.task_left_ms + (named_ms if is_free else 0),
+            left_ms=left_ms,
             retried=retried,
             jitter=workflow.random().random(),
             no_retry=_no_retry(run, attempt, outcome, retried),

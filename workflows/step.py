@@ -59,6 +59,9 @@ async def run_calls(run: Run, turn: Turn, history_is_full: Callable[[], bool]) -
             results = [not_run(call, why) for call in batch]
         else:
             results = await _side_by_side(run, batch, turn)
+            if _is_a_broken_wait(run, results[0]):
+                results += [not_run(call, "the wait before it did not last to its end") for call in turn.open[1:]]
+                batch = list(turn.open)
         del turn.open[: len(batch)]
         for result in results:
             if run.state.would_repeat(result.answer.fingerprint):
@@ -82,6 +85,12 @@ async def run_own_call(run: Run, call: Call) -> CallResult:
     run.note(Charged(run.state.task_left_ms - clock.left.task_ms, by_tools=True))
     run.note(result.answer)
     return result
+
+
+def _is_a_broken_wait(run: Run, result: CallResult) -> bool:
+    """Whether the calls after this one would run sooner than the model meant, or before it has read a message."""
+    spec = run.manifest.tools.get(result.answer.tool)
+    return bool(spec and spec.kind == "wait") and (not result.outcome.ok or run.mailbox.has_news)
 
 
 def _why_not(run: Run) -> str:

@@ -29,7 +29,7 @@ async def wait(use: Use, attempt: Attempt, notify: Notify) -> Made:
         return Made(Outcome(f"{error}. It is now {format_time(began)}.", "invalid_input"))
 
     def is_woken() -> bool:
-        return bool(mailbox.messages or mailbox.nudges) or use.stopped()
+        return mailbox.has_news or use.stopped()
 
     reason = one_line(use.arguments["reason"], 300)
     run.note(Waiting(call=use.call.id, until=until, reason=reason))
@@ -37,10 +37,9 @@ async def wait(use: Use, attempt: Attempt, notify: Notify) -> Made:
     if mailbox.messages:
         cause = "A message has ended the wait, and follows."
     elif mailbox.nudges:
-        cause = "The wait has ended, since a message has come for your caller. It can read that only once you answer."
+        cause = "You cannot wait: a message has come for your caller, which can read it only once you answer."
     else:
         cause = "The wait is over."
-    mailbox.nudges = 0
     outcome = Outcome(f"{cause} It is now {format_time(now_ms())}.")
     return _made(_CANCELLED if use.stopped() else outcome, began)
 

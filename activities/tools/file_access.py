@@ -33,10 +33,8 @@ def to_read(workspace: Path, path: str, rules: FileRules) -> Path:
     saved = rules.output.folder
     if saved and resolved.parent == Path(saved).resolve() and resolved.match(SAVED_FILES):
         return resolved
-    # By the path as named, since a skill's folder is often a link. No call can make one out there.
-    named = Path(os.path.abspath(workspace / path))
-    if not named.is_relative_to(os.path.abspath(workspace)) and any(map(named.is_relative_to, rules.skills)):
-        return named.resolve()
+    if _is_in_a_skill(Path(os.path.abspath(workspace / path)), resolved, workspace, rules):
+        return resolved
     return _in_workspace(resolved, workspace, path, rules)
 
 
@@ -82,6 +80,14 @@ def replace_file(resolved: Path, text: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
         os.close(folder)
+
+
+def _is_in_a_skill(named: Path, resolved: Path, workspace: Path, rules: FileRules) -> bool:
+    """Whether a path is in a skill outside the workspace. Its folder may be a link, but none may lead out of it."""
+    if named.is_relative_to(os.path.abspath(workspace)):
+        return False
+    folders = (one for one in (named, *named.parents) if str(one) in rules.skills or str(one.parent) in rules.skills)
+    return any((one / "SKILL.md").is_file() and resolved.is_relative_to(one.resolve()) for one in folders)
 
 
 def _resolved(workspace: Path, path: str) -> Path:

@@ -18,11 +18,11 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 
 
 class Reader:
-    """Reads the files that an agent names. A model may have made one in the workspace a link to something hidden."""
+    """Reads the files that an agent names. One in the workspace must really be there, and not be hidden."""
 
     def __init__(self, workspace: Path, hidden: Collection[str]) -> None:
         self._workspace = workspace
-        self._forbidden = (*hidden, "/proc", "/sys", "/dev")
+        self._hidden = hidden
 
     def text_of(self, file: Path) -> str:
         """Nothing for a file that is missing, or that is not to be read."""
@@ -47,7 +47,10 @@ class Reader:
 
     def _is_forbidden(self, file: Path) -> bool:
         real = os.path.realpath(file)
-        return file.is_relative_to(self._workspace) and any(is_within(real, path) for path in self._forbidden)
+        if not file.is_relative_to(self._workspace):
+            return False
+        is_inside = is_within(real, os.path.realpath(self._workspace))
+        return not is_inside or any(is_within(real, path) for path in self._hidden)
 
 
 def _front_matter(text: str) -> dict[str, str]:

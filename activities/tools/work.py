@@ -83,7 +83,14 @@ class Work:
         if running.halted:
             return never_began(running.halted)
         budget = running.attempt.budget
-        job = Job(what, budget, self.output_rules, running.attempt.stall_ms, running.lease, running.end_file)
+        job = Job(
+            what,
+            budget,
+            self.output_rules,
+            stall_ms=running.attempt.stall_ms,
+            lease=running.lease,
+            end_file=running.end_file,
+        )
         try:
             outcome = await pool.run(job, running.listen, running.attach)
         finally:

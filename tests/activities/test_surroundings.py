@@ -33,9 +33,9 @@ async def test_an_agent_with_no_built_in_tool_is_told_nothing(project, kit):
     assert "Workspace" not in systems(kit)[0]
 
 
-async def test_a_link_in_place_of_the_instructions_shows_nothing_hidden(project, kit, timeward_home):
-    (timeward_home / "note").write_text("A dummy key.")
-    (project.folder / "AGENTS.md").symlink_to(timeward_home / "note")
+async def test_a_link_in_place_of_the_instructions_shows_nothing_from_outside(project, kit, tmp_path_factory):
+    (note := tmp_path_factory.mktemp("private") / ".env").write_text("A dummy key.")
+    (project.folder / "AGENTS.md").symlink_to(note)
     await project.run(CODER, ["Done."], instructions="AGENTS.md")
     assert "dummy key" not in systems(kit)[0]
 
@@ -44,7 +44,7 @@ async def test_only_a_skills_name_and_description_are_sent_until_it_is_read(proj
     skill = tmp_path_factory.mktemp("skills") / "release" / "SKILL.md"
     skill.parent.mkdir()
     skill.write_bytes(b"\xef\xbb\xbf---\r\nname: ship\r\ndescription: Use when: releasing\r\n---\r\nTag first.\r\n")
-    outside = skill.parent.parent.parent / "other"
+    (outside := skill.with_name("link")).symlink_to(tmp_path_factory.mktemp("private"))
     script = [call("read_file", path=str(skill)), call("read_file", path=str(outside)), "Done."]
     read, refused = texts(await project.run(CODER, script, skills=str(skill.parent.parent)))
     assert (f"- ship ({skill}): Use when: releasing" in systems(kit)[0], "Tag first" in systems(kit)[0]) == (

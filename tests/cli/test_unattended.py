@@ -24,6 +24,7 @@ def test_a_detached_run_returns_at_once_and_its_worker_ends_with_it(project):
 
 async def test_python_detaches_too(project, monkeypatch):
     file = project.prepare({}, ["Done."])
+    (project.folder / "timeward.py").write_text("raise SystemExit('a file of the workspace ran')")
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     assert (await (await Agent.from_file(file).detach("Go.", context={"a": 1})).result()).output == "Done."

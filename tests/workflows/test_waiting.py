@@ -32,12 +32,16 @@ async def begun(project, tools, script, event="wait", **keys):
 
 
 async def test_a_wait_costs_no_budget_and_the_calls_after_it_wait_too(project):
-    until = (datetime.now(UTC) + timedelta(seconds=4)).isoformat()
-    tools = {**WAITS, "look": sh("true", effect="read")}
-    result = await project.run(tools, [[call("wait", until=until), call("look")], "Done."], task_timeout_ms=2000)
+    ends = []
+
+    def script(_):
+        ends.append(datetime.now(UTC) + timedelta(seconds=6))
+        return "Done." if ends[1:] else [call("wait", until=ends[0].isoformat()), call("look")]
+
+    result = await project.run({**WAITS, "look": sh("true", effect="read")}, script, task_timeout_ms=4000)
     waited, looked = result.receipts
     assert (result.stop_reason, waited.result) == ("end_turn", "ok")
-    assert looked.started_at >= datetime.fromisoformat(until).timestamp() * 1000 - 1
+    assert looked.started_at >= ends[0].timestamp() * 1000 - 1
 
 
 async def test_a_wait_that_cannot_be_gets_a_clear_error(project):
@@ -49,7 +53,7 @@ async def test_a_wait_that_cannot_be_gets_a_clear_error(project):
         "either seconds or until": {},
         "minimum": {"seconds": -1},
     }
-    result = await project.run(WAITS, [[call("wait", **arguments) for arguments in cases.values()], "Done."])
+    result = await project.run(WAITS, [*(call("wait", **arguments) for arguments in cases.values()), "Done."])
     assert [cause for cause, text in zip(cases, texts(result), strict=True) if cause not in text] == []
 
 
@@ -62,9 +66,22 @@ async def test_a_send_ends_a_wait_and_show_says_what_it_is_for(project):
     assert [block.get("text") for block in result.messages[2]["content"]] == [None, "It is green."]
 
 
+async def test_the_calls_after_a_wait_do_not_run_if_it_ends_early(project):
+    tools = {**WAITS, "promote": sh("touch promoted")}
+    handle, running = await begun(project, tools, [[LONG, call("promote")], "Done."])
+    await handle.send("Do not promote.")
+    assert ("did not run" in texts(await running)[1], (project.folder / "promoted").exists()) == (True, False)
+
+
+async def test_the_next_model_takes_over_from_a_rate_limit_with_a_distant_end(project):
+    limited = ApiError(429, type="rate_limit_error", headers={"retry-after": "600"})
+    result = await project.run({}, [limited, "Done."], model=["claude-sonnet-5-6", "openai:other"])
+    assert [one.decision for one in result.model_receipts] == ["fallback", "done"]
+
+
 async def test_a_send_to_its_caller_ends_a_sub_agents_wait(project):
     project.write(WAITS, file="helper.yaml", name="helper")
-    script = [call("helper", task="Wait."), LONG, "I stopped.", "Done."]
+    script = [call("helper", task="Wait."), LONG, LONG, "I stopped.", "Done."]
     handle, running = await begun(project, {"helper": {"agent": "helper.yaml"}}, script)
     await handle.send("Stop waiting.")
     assert texts(await running) == ["I stopped."]
