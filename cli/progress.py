@@ -137,7 +137,8 @@ class Progress:
         if (verdict := event.verdict) and verdict.token in self._questions:
             return [f"[ask] {verdict.by}: {verdict.note or 'declined'}" if verdict.by else f"[ask] {verdict.note}"]
         if waiting := event.waiting:
-            return [f"[wait] until {format_time(waiting.until)}" + (f": {waiting.reason}" if waiting.reason else "")]
+            until = f"{format_time(waiting.until)}, or `timeward send {shlex.quote(event.run)} TEXT`"
+            return [f"[wait] until {until}" + (f": {waiting.reason}" if waiting.reason else "")]
         return _call_lines(event)
 
     def _speak(self, event: Event) -> None:

@@ -199,7 +199,7 @@ def _spec_of(cron: str | None, every: str | None, zone: str, *, has_zone: bool) 
             raise TimewardError(
                 f'"{cron}" is no cron line; write minute, hour, day, month and weekday, as in "0 9 * * *"'
             )
-        return temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=zone), cron
+        return temporal.ScheduleSpec(cron_expressions=_as_cron_means(cron), time_zone_name=zone), cron
     if has_zone:
         raise TimewardError("a time zone goes with cron, and would do nothing with every")
     try:
@@ -210,6 +210,15 @@ def _spec_of(cron: str | None, every: str | None, zone: str, *, has_zone: bool) 
         raise TimewardError("every must be whole seconds, and 1s or more")
     interval = temporal.ScheduleIntervalSpec(timedelta(milliseconds=ms))
     return temporal.ScheduleSpec(intervals=[interval]), f"every {exact_duration(ms)}"
+
+
+def _as_cron_means(line: str) -> list[str]:
+    """Cron fires on either a day or a weekday that it is given, and Temporal only where both hold."""
+    fields = line.split()
+    if len(fields) != 5 or fields[2].startswith(("*", "?")) or fields[4].startswith(("*", "?")):
+        return [line]
+    minute, hour, day, month, weekday = fields
+    return [f"{minute} {hour} {day} {month} *", f"{minute} {hour} * {month} {weekday}"]
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from ..core import wire
 from ..core.digest import ID_CHARS
 from ..core.errors import TimewardError
 from ..core.journal import Approval, Attached
+from ..core.manifest import ON_END_CALL
 from ..core.outcome import Json
 from ..core.placement import Placement
 from ..core.protocol import MAX_TEXT_BYTES, Origin, Redriving, Settlement, Start, first_start
@@ -181,7 +182,8 @@ def check_forkable(record: RunRecord, step: int) -> None:
 def writes_from(record: RunRecord, step: int) -> list[str]:
     """The calls from a step on that may have changed the world. A fork undoes none, and may repeat them."""
     writes: list[str] = []
-    for receipt in record.receipts:
+    # A fork tells of its own ending, which repeats nothing.
+    for receipt in (receipt for receipt in record.receipts if not receipt.tool_use_id.startswith(ON_END_CALL)):
         ran = receipt.exit_code is not None or receipt.failure in (None, "tool_error", "lock_wait")
         if receipt.step >= step and receipt.effect != "read" and (ran or receipt.outcome_unknown):
             result = "outcome unknown" if receipt.outcome_unknown else receipt.failure or receipt.result

@@ -44,6 +44,12 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
         yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
     if manifest.done_when:
         yield ("agent", "done_when"), manifest.done_when, list(DONE_FACTS)
+        if (check := tools.get(manifest.done_when)) and (
+            check.kind == "wait" or "job" in check.defaults and check.kind == "builtin"
+        ):
+            raise MisconfiguredError(
+                ("agent", "done_when"), "this tool checks nothing without arguments; name a command"
+            )
     for key, name, facts in (
         ("on_approval", manifest.on_approval, APPROVAL_FACTS),
         ("on_end", manifest.on_end, ENDING_FACTS),

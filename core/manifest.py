@@ -19,6 +19,8 @@ from .usage import Allowance
 Kind = Literal["command", "python", "http", "builtin", "mcp", "agent", "wait", "ask"]
 WAITING_KINDS: tuple[Kind, ...] = ("wait", "ask")
 """Their time is free, and their soft deadline is the longest that they wait."""
+ON_END_CALL = "on_end_"
+"""How the ID of a call to `on_end` begins."""
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 APPROVAL_FACTS = ("run", "agent", "tool", "input", "message", "call")
 DEAD_LETTER_FACTS = ("run", "agent", "tool", "input", "message", "entry", "failure")

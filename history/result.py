@@ -143,4 +143,5 @@ def _waits(record: RunRecord) -> Iterator[Wait]:
             yield Wait(f"the sub-agent {child_id}", f"its ending; see `timeward show {shlex.quote(child_id)}`")
     last = record.receipts[-1] if record.receipts else None
     if last and last.backoff_ms and last.step == record.state.step and not record.last.open_activities:
-        yield Wait(f"a retry of {last.tool}", f"the end of a backoff of {format_duration(last.backoff_ms)}")
+        end = format_time(last.started_at + last.duration_ms + last.backoff_ms)
+        yield Wait(f"a retry of {last.tool}", f"the end of a backoff of {format_duration(last.backoff_ms)}, at {end}")

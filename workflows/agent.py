@@ -83,6 +83,7 @@ async def _exec(run: Run, call: Call) -> Ended:
     _begin_step(run)
     result = await run_own_call(run, call)
     answer = result.answer
+    run.note(answer)
     if result.outcome.ok:
         return Ended("end_turn", output=result.outcome.text, source=answer.source)
     reason = "cancelled" if cancel_requested() else "escalated" if run.state.escalated else "tool_failed"

@@ -79,11 +79,10 @@ async def run_calls(run: Run, turn: Turn, history_is_full: Callable[[], bool]) -
 
 
 async def run_own_call(run: Run, call: Call) -> CallResult:
-    """Make a call that no model has asked for."""
+    """Make a call that no model has asked for. The caller notes its answer."""
     clock = step_clock(run)
     result = await run_call(run, call, clock, Share(), by_operator=True)
     run.note(Charged(run.state.task_left_ms - clock.left.task_ms, by_tools=True))
-    run.note(result.answer)
     return result
 
 

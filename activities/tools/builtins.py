@@ -64,10 +64,15 @@ class _Background:
 
 
 async def _until_ended(job: _Background, running: RunningAttempt) -> None:
-    """Wait for a job's end, but only so long that the call can still answer before its own deadline."""
+    """Wait for a job's end, but only so long that the call can still answer, and not while the worker drains."""
     attempt = running.attempt
     ms = min(attempt.budget.soft_ms, attempt.stall_ms or attempt.budget.soft_ms)
-    await asyncio.wait((job.finished,), timeout=(ms - min(ms / 2, _TO_ANSWER_MS)) / 1000)
+    draining = asyncio.ensure_future(activity.wait_for_worker_shutdown())
+    seconds = (ms - min(ms / 2, _TO_ANSWER_MS)) / 1000
+    try:
+        await asyncio.wait((job.finished, draining), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        draining.cancel()
 
 
 class Builtins:
@@ -131,7 +136,7 @@ class Builtins:
 
         async def start() -> Outcome:
             budget = Budget(_FOR_EVER_MS, min(attempt.budget.grace_ms, _JOB_GRACE_MS), _FOR_EVER_MS)
-            watch = self._environment.watch_own_files(work.tool, run_id)
+            watch = self._environment.watch_own_files(f"the background job {name}", run_id)
             jobs[name] = _Background(supervisor, Job(command, budget, work.output_rules))
             jobs[name].finished.add_done_callback(lambda _: watch and watch.end())
             return Outcome(f'Started {name}. Read its output with job="{name}". Add timeout to wait for it, or stop.')
@@ -152,6 +157,8 @@ class Builtins:
         async def visit() -> Outcome:
             if work.arguments["timeout"] and not stop:
                 await _until_ended(jobs[name], work.running)
+            if activity.is_worker_shutdown() and not jobs[name].finished.done():
+                return Outcome(f"{await jobs[name].stop()}\n[Its worker is being replaced. Start it again if need be.]")
             return Outcome(await (jobs[name].stop() if stop else jobs[name].read()))
 
         return await within_budget(work.running, visit)

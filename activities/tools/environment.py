@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...config.builtins import FILE_TOOLS
-from ...config.definition import Definition, Tool
+from ...config.definition import Definition
 from ...config.functions import ToolContext
 from ...config.hidden import existing, hidden_paths, is_within
 from ...config.home import private_folder
@@ -101,11 +101,11 @@ class ToolEnvironment:
         """The credentials and stores that lie in a folder, and that no file tool or snapshot touches."""
         return [path for path in self.hidden if is_within(path, folder) and path != folder]
 
-    def watch_own_files(self, tool: Tool, run_id: str) -> Watch | None:
-        """Begin to watch the agent's own files, if a call to this tool may run what the model has written."""
+    def watch_own_files(self, during: str, run_id: str) -> Watch | None:
+        """Begin to watch the agent's own files, if its calls may run what the model has written."""
         if not self._model_writes or not self.own_files:
             return None
-        return Watch.begin(self.home, self.own_files, f"a call to {tool.spec.name} in the run {run_id}")
+        return Watch.begin(self.home, self.own_files, f"{during} in the run {run_id}")
 
     async def secrets(self, declared: Secrets, folder: Path, run_context: object = None) -> dict[str, str]:
         """The values of a tool's secrets. Raises `DeniedError` unless it gets them all."""

@@ -58,7 +58,8 @@ class Watcher:
         if not self._may_write(work.tool):
             return await run()
         is_file_tool = work.tool.section.builtin not in (None, "bash")
-        watch = None if is_file_tool else self._environment.watch_own_files(work.tool, work.running.run_id)
+        during = f"a call to {work.tool.spec.name}"
+        watch = None if is_file_tool else self._environment.watch_own_files(during, work.running.run_id)
         try:
             takes_snapshots = self._definition.manifest.snapshots
             outcome = await self._between_snapshots(work, family, run) if takes_snapshots else await run()

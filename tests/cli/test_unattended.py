@@ -1,8 +1,10 @@
 """Runs with no terminal: detached, left by their terminal, and on a schedule."""
 
+from datetime import datetime
+
 import pytest
 
-from support import Terminal, by_step, sh, until
+from support import Terminal, bash, by_step, sh, until
 from timeward import Agent
 from timeward.testkit import call
 
@@ -58,6 +60,28 @@ def test_each_firing_is_a_run_with_keys_of_its_own(project, own_home, env):
         assert (listed["paused"], listed["recent_runs"][0], listed["has_worker"]) == (paused, first, True)
     project.cli("schedule", "remove", "yearly")
     assert project.cli("schedule", "list", "--json").json == []
+
+
+async def test_a_cron_line_with_a_day_and_a_weekday_fires_on_either(project):
+    agent = project.agent({}, [])
+    schedule = await agent.schedule("Go.", cron="0 9 13 * 5", tz="UTC")
+    await agent.schedules.remove(schedule.id)
+    first, _, third = map(datetime.fromisoformat, schedule.next_times)
+    assert (third - first).days <= 14
+
+
+def test_a_wait_for_a_job_does_not_hold_a_deploy(project):
+    script = by_step(bash("sleep 300", background=True), call("bash", job="job-1", timeout=200), "Done.")
+    project.prepare({"bash": {"builtin": "bash"}}, script)
+    worker = project.worker()
+    project.cli("start", "agent.yaml", "Go.", "--id", project.id)
+    project.start("watch", project.id).says("bash: job-1")
+    worker.process.terminate()
+    assert worker.wait(60).code == 0
+    project.worker()
+    assert (
+        "has no job-1" in (heard := str(project.cli("watch", project.id, "--json").json)) or "being replaced" in heard
+    )
 
 
 def test_a_schedule_that_cannot_be_gets_a_clear_error(project):

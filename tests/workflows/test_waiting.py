@@ -194,7 +194,7 @@ async def test_a_done_when_that_says_false_keeps_a_run_from_end_turn(kit):
         return len(output) > 10
 
     result = await kit.agent(Agent(done_when=is_long, max_steps=2), ["Done.", "Done!"]).run("Go.")
-    assert (result.stop_reason, result.output) == ("max_steps", "Done!")
+    assert (result.stop_reason, result.output, result.confidence) == ("max_steps", "Done!", "low")
 
 
 async def test_the_model_hears_of_its_last_steps_whose_calls_still_run(project):
