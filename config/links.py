@@ -44,9 +44,8 @@ def _links(manifest: Manifest, tools: Mapping[str, ToolSpec]) -> Iterator[tuple[
         yield ("agent", "on_dead_letter"), manifest.on_dead_letter, list(DEAD_LETTER_FACTS)
     if manifest.done_when:
         yield ("agent", "done_when"), manifest.done_when, list(DONE_FACTS)
-        if (check := tools.get(manifest.done_when)) and (
-            check.kind == "wait" or "job" in check.defaults and check.kind == "builtin"
-        ):
+        check = tools.get(manifest.done_when)
+        if check and (check.kind == "wait" or check.is_bash):
             raise MisconfiguredError(
                 ("agent", "done_when"), "this tool checks nothing without arguments; name a command"
             )

@@ -86,6 +86,10 @@ class ToolSpec:
     def defaults(self) -> Json:
         return {name: s["default"] for name, s in self.parameters.items() if "default" in s}
 
+    @property
+    def is_bash(self) -> bool:
+        return self.kind == "builtin" and "job" in self.parameters
+
     def with_defaults(self, arguments: Json) -> Json:
         return {**self.defaults, **arguments}
 
@@ -101,8 +105,9 @@ class ToolSpec:
 
     def only_reads_a_job(self, arguments: Json) -> bool:
         """Whether this is `bash`, and the call asks for a background job's output and nothing else."""
-        is_bash = self.kind == "builtin" and "job" in self.parameters
-        return is_bash and bool(arguments.get("job")) and not arguments.get("command") and not arguments.get("stop")
+        return (
+            self.is_bash and bool(arguments.get("job")) and not arguments.get("command") and not arguments.get("stop")
+        )
 
     def limits_for(self, arguments: Json) -> Limits:
         """The tool's limits, with the deadline that the model asked for if it may ask."""
