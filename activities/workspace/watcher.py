@@ -44,6 +44,8 @@ class Watcher:
         self._definition = definition
         self._environment = environment
         self._workspace = str(definition.workspace.resolve())
+        self._own_output = [os.path.realpath(stream) for stream in ("/dev/stdout", "/dev/stderr")]
+        """A log of this process's may lie in the workspace, and is no change of the run's."""
         self._rests_until = -inf
         self._problem = ""
         self._told: set[str] = set()
@@ -130,7 +132,7 @@ class Watcher:
         arguments = {"home": str(environment.home), "trace": family.trace, "mark": mark, "before": before}
         outcome = Outcome("no process could be started for it", "unavailable")
         with suppress(OSError):
-            more = {"also": also or [], "skip": environment.hidden_in(self._workspace)}
+            more = {"also": also or [], "skip": [*environment.hidden_in(self._workspace), *self._own_output]}
             outcome = await environment.call("snapshot", arguments | more, budget)
         if outcome.ok:
             return outcome
