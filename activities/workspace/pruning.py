@@ -3,8 +3,9 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from .log import Log
+from .log import Log, Mark
 from .store import Entry, PrunedError, Store, on_disk, root_of
 
 QUOTA_VARIABLE = "TIMEWARD_SNAPSHOT_MB"
@@ -24,31 +25,54 @@ def is_due(store: Store) -> bool:
 
 def prune(store: Store, retention_s: float) -> None:
     """Keep the newest snapshots that fit, of the logs that were written to within the retention."""
-    with store.locked(alone=True):
+    began = time.time()
+    # The slow part leaves the store to running calls.
+    with store.locked():
         if not is_due(store):
             return
-        for file in (*(log.file for log in Log.all_in(store)), *(store.folder / "ends").glob("*")):
-            if file.stat().st_mtime < time.time() - retention_s:
-                file.unlink()
-        marks = sorted((mark for log in Log.all_in(store) for mark in log.marks()), key=lambda mark: -mark.at)
         files = dict(store.objects())
-        sizes = {name: on_disk(path.stat().st_size) for name, path in files.items()}
-        room = quota_bytes() * (_KEPT_SHARE if sum(sizes.values()) > quota_bytes() else 1)
-        kept: set[str] = set()
-        for mark in marks:
-            more: set[str] = set()
+        sizes = {name: on_disk(_size_of(path)) for name, path in files.items()}
+        kept = _newest_that_fit(store, _marks(store, written_since=began - retention_s), sizes)
+    with store.locked(alone=True):
+        for mark in _marks(store, written_since=began - 1):
             with suppress(PrunedError):
-                _collect(store, root_of(mark.snapshot), kept, more)
-                if (room := room - sum(sizes.get(name, 0) for name in more)) < 0:
-                    break
-                kept |= more
+                if mark.at >= began:
+                    _collect(store, root_of(mark.snapshot), set(), kept)
+        for file in (*(log.file for log in Log.all_in(store)), *(store.folder / "ends").glob("*")):
+            if file.stat().st_mtime < began - retention_s:
+                file.unlink()
         for note in (store.folder / "latest").glob("*"):
             if note.read_text().strip() not in kept:
                 note.unlink()
         for name in files.keys() - kept:
-            files[name].unlink()
+            files[name].unlink(missing_ok=True)
         store.note("size", str(sum(sizes.get(name, 0) for name in kept)))
         store.note("pruned", str(time.time()))
+
+
+def _marks(store: Store, *, written_since: float) -> list[Mark]:
+    return [mark for log in Log.all_in(store) if log.written_at >= written_since for mark in log.marks()]
+
+
+def _newest_that_fit(store: Store, marks: list[Mark], sizes: dict[str, int]) -> set[str]:
+    """The objects of the snapshots that are to stay."""
+    room = quota_bytes() * (_KEPT_SHARE if sum(sizes.values()) > quota_bytes() else 1)
+    kept: set[str] = set()
+    for mark in sorted(marks, key=lambda mark: -mark.at):
+        more: set[str] = set()
+        with suppress(PrunedError):
+            _collect(store, root_of(mark.snapshot), kept, more)
+            if (room := room - sum(sizes.get(name, 0) for name in more)) < 0:
+                break
+            kept |= more
+    return kept
+
+
+def _size_of(file: Path) -> int:
+    """Nothing for a draft that has been given its name meanwhile."""
+    with suppress(FileNotFoundError):
+        return file.stat().st_size
+    return 0
 
 
 def _collect(store: Store, entry: Entry, kept: set[str], found: set[str]) -> None:

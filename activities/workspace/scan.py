@@ -116,19 +116,19 @@ class _Scan:
 
     def _folder(self, path: str, entry: Entry, last: Entry | None, above: _Ignores | None, wanted: _Names) -> Any:
         known = self._store.listing(last)
-        ignores = _Ignores(path, above)
         parts: dict[str, Any] = {}
+        is_whole = entry.kind == "folder"
+        ignores = _Ignores(path, above) if is_whole else None
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            is_whole = entry.kind == "folder"
             has_same_names = last and last.kind == "folder" and entry.stamp and entry.stamp == last.stamp
-            names = (
-                os.listdir(descriptor) if is_whole and not has_same_names else {*known, *(() if is_whole else wanted)}
-            )
+            names = known.keys() if has_same_names else os.listdir(descriptor) if is_whole else {*known, *wanted}
             self._count(len(names))
             if has_same_names and _has_same_files(descriptor, known):
+                if len(known.files) == len(known):
+                    return last
                 parts = dict(known)
-                names = known.keys() - known.stamps.keys()
+                names = known.keys() - known.files
             for name in names:
                 try:
                     facts = os.lstat(name, dir_fd=descriptor)
@@ -139,7 +139,7 @@ class _Scan:
                 old = known.get(name)
                 if old and old.kind == "file" and old.stamp == _stamp_of(facts):
                     parts[name] = old
-                elif part := self._part(f"{path}/{name}", facts, old, ignores if is_whole else None, wanted.get(name)):
+                elif part := self._part(f"{path}/{name}", facts, old, ignores, wanted.get(name)):
                     parts[name] = part
         finally:
             os.close(descriptor)
@@ -206,9 +206,13 @@ class _Scan:
 
 
 def _has_same_files(folder: int, known: Listing) -> bool:
-    """Whether each file that has a stamp still has it. This is most of a snapshot's time."""
+    """Whether no file that has a stamp has changed. This is most of a snapshot's time.
+
+    Under the same names they are the same files, so one time tells: any change to a file moves it.
+    """
+    lstat = os.lstat
     with suppress(FileNotFoundError):
-        return [_stamp_of(os.lstat(name, dir_fd=folder)) for name in known.stamps] == list(known.stamps.values())
+        return [lstat(name, dir_fd=folder).st_ctime_ns for name in known.files] == known.changed_at
     return False
 
 

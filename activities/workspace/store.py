@@ -46,9 +46,14 @@ class Listing(dict[str, Entry]):
     """What is in a folder, by name."""
 
     @cached_property
-    def stamps(self) -> dict[str, Stamp]:
-        """Those of its files that have one."""
-        return {name: entry.stamp for name, entry in self.items() if entry.kind == "file" and entry.stamp}
+    def files(self) -> list[str]:
+        """The names of those of its files that have a stamp."""
+        return [name for name, entry in self.items() if entry.kind == "file" and entry.stamp]
+
+    @cached_property
+    def changed_at(self) -> list[int]:
+        """When each of `files` was last changed."""
+        return [self[name].changed_ns for name in self.files]
 
 
 class PrunedError(TimewardError):
