@@ -28,7 +28,9 @@ async def _measure(rig, contender):
         plans += (await asyncio.to_thread(contender.lap, 1, runs=AT_ONCE, arguments={"seconds": 86_400})).plans
         while not (await runs.read(plans[-1].name)).waiting:
             await asyncio.sleep(0.05)
-    await asyncio.sleep(5)
+    for plan in plans:
+        while not await _is_on_its_timer(client, plan.name):
+            await asyncio.sleep(0.2)
 
     async def events():
         """A model call or an activity would add to these."""
@@ -55,3 +57,8 @@ async def _measure(rig, contender):
         ("the worker's memory", f"{memory_mb:.0f} MB", "under 400 MB"),
         ("from `send` to the run's end, worst of five", f"{1000 * max(wakings):.0f} ms", "under 1 s"),
     )
+
+
+async def _is_on_its_timer(client, run):
+    last = (await client.get_workflow_handle(run).fetch_history()).events[-1]
+    return last.HasField("timer_started_event_attributes")

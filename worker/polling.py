@@ -26,7 +26,8 @@ from .worker import AgentWorker
 
 _ACTIVITY_SLOTS = 100_000
 """A slot costs nothing, and with enough of them hung tools and queued calls starve no others."""
-_CACHED_RUNS = 2000
+_CACHED_RUNS = 1000
+"""Each takes about 150 KB, also while it waits for days. One that is dropped is replayed when it next wakes."""
 _STICKY = timedelta(seconds=1)
 """How long the server waits for the worker that last had a run, which may be dead."""
 _UNTIL_CALLS_END = timedelta(days=366)
