@@ -51,7 +51,7 @@ class Operator:
         for approval in record.pending_approvals:
             if luck < 0.7:
                 self.approved.add(name)
-            await self._runs.answer(record.id, approval, approved=luck < 0.7)
+            await self._runs.decide(record.id, approval, approved=luck < 0.7)
             self.deeds["approve" if luck < 0.7 else "deny"] += 1
         for call in open_calls(record.conversation.messages):
             if luck < 0.2 and name not in self.cancelled | self.approved:
