@@ -23,7 +23,8 @@ def _agent_file(rig, name, **sections):
 
 def tool_kinds(rig):
     parameters = {"step": {"type": "integer"}}
-    (rig.folder / "page.txt").write_text("a line of text\n" * 100)
+    (workspace := rig.folder / "work").mkdir()
+    (workspace / "page.txt").write_text("a line of text\n" * 100)
     mcp = {"bench": {"command": [sys.executable, str(HERE / "contenders" / "mcp_server.py")]}}
     kinds = {
         "Python": ({}, {}),
@@ -39,7 +40,7 @@ def tool_kinds(rig):
     with ExitStack() as stack:
         floor, lanes = stack.enter_context(rig.contender(FLOOR)), {}
         for number, (kind, (sections, arguments)) in enumerate(kinds.items()):
-            file = {"file": _agent_file(rig, f"kind-{number}", **sections), "workspace": str(rig.folder)}
+            file = {"file": _agent_file(rig, f"kind-{number}", **sections), "workspace": str(workspace)}
             work = {"arguments": arguments} if arguments else {"tool": "bench__work"} if sections else {}
             lanes[kind] = (
                 stack.enter_context(rig.contender(TIMEWARD, keys=NO_COMPACTION | (file if sections else {}))),
