@@ -17,12 +17,11 @@ from ..activities.workspace.scan import take_snapshot
 from ..activities.workspace.store import Entry, PrunedError, Store
 from ..config.hidden import existing, hidden_paths
 from ..core.errors import TimewardError
-from ..core.terminal import encodable
+from ..core.terminal import encodable, listed
 from ..history.read import NotFoundError, read_run
 from ..history.record import RunRecord
 from ..worker.logs import logger
 
-_NAMED = 30
 _MOST_NEIGHBOURS = 50
 
 
@@ -276,8 +275,3 @@ async def gaps_of(client: Client, record: RunRecord) -> set[int]:
             if caller and record.id in caller.steps and await gaps_of(client, sub_run):
                 gaps.add(caller.steps[record.id])
     return gaps
-
-
-def listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-    return ", ".join(paths[:_NAMED]) + more

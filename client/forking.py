@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import TimewardError
-from .files import RunFiles, listed
+from ..core.terminal import listed
+from .files import RunFiles
 
 _UNKNOWN = "Files in the workspace may be ahead of this conversation. Read a file before you rely on it."
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from temporalio import client as temporal
 from temporalio.common import RawValue
@@ -106,8 +106,6 @@ class Schedules:
         return schedule
 
     async def get(self, id: str) -> Schedule:
-        from zoneinfo import ZoneInfo
-
         found = await self._describe(id)
         try:
             stored = unpack(_Stored, (await found.memo_value(MEMO, type_hint=RawValue)).payload)

@@ -7,10 +7,10 @@ from typing import get_args
 from .manifest import Gate, Manifest, ToolSpec, server_of
 from .placement import Project
 from .policy import Effect
+from .terminal import listed
 
 _EFFECTS: tuple[Effect, ...] = get_args(Effect)
 """From the weakest to the strictest."""
-_MOST_NAMES = 30
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def changes_between(old: Manifest, new: Manifest) -> str:
         "Gone": [name for name in before if name not in after],
         "Changed": [name for name in after if name in before and after[name] != before[name]],
     }
-    sentences = [f"{what}: {_listed(names)}." for what, names in changes.items() if names]
+    sentences = [f"{what}: {listed(names)}." for what, names in changes.items() if names]
     return " ".join(["Your tools have changed.", *sentences]) if sentences else ""
 
 
@@ -111,7 +111,7 @@ def stricter_than_file(held: Manifest, file: Manifest) -> str:
     names = [name for name, spec in file.tools.items() if Terms.of(held.tools[name]) != Terms.of(spec)]
     if not names:
         return ""
-    return f"this run keeps its stricter effect, approval or sandbox for {_listed(names)}; `resume --file` loosens it"
+    return f"this run keeps its stricter effect, approval or sandbox for {listed(names)}; `resume --file` loosens it"
 
 
 def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
@@ -131,8 +131,3 @@ def _held_to(spec: ToolSpec, terms: Terms, manifest: Manifest) -> ToolSpec:
 
 def _stricter_effect(one: Effect, other: Effect) -> Effect:
     return _EFFECTS[max(_EFFECTS.index(one), _EFFECTS.index(other))]
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

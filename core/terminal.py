@@ -1,6 +1,7 @@
 """Text as a person would have seen it in a terminal, in a form that any API accepts."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TOKEN = re.compile(
@@ -13,6 +14,7 @@ _TOKEN = re.compile(
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _WIDEST_JUMP = 200
+_MOST_NAMES = 30
 
 
 def encodable(text: str) -> str:
@@ -96,3 +98,10 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters cut]\n{text[len(text) - half :]}"
+
+
+def listed(names: Sequence[str], *, of: int = 0) -> str:
+    """The first names, and how many more there are. `of` is the whole count, if these are not all."""
+    shown = names[:_MOST_NAMES]
+    more = max(of, len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

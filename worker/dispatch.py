@@ -119,7 +119,7 @@ class Dispatch:
             if worker and worker.telemetry:
                 worker.telemetry.record(request, event, member.definition.file.providers if member else ())
             if event.ended and member:
-                await member.toolbox.builtins.run_ended(run_id, member.definition.workspace)
+                await member.toolbox.builtins.run_ended(run_id)
 
     async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat | Unpack) -> Response:
         info = activity.info()

@@ -39,12 +39,12 @@ def cancel_requested() -> bool:
 
 
 def started_ms() -> int:
-    return int(workflow.info().workflow_start_time.timestamp() * 1000)
+    return round(workflow.info().workflow_start_time.timestamp() * 1000)
 
 
 def input_age_ms(issued_at: int) -> int:
     """How long after its input was issued this execution started."""
-    return round(workflow.info().workflow_start_time.timestamp() * 1000) - issued_at
+    return started_ms() - issued_at
 
 
 async def sleep_unless(stop: Callable[[], bool], ms: int, why: str) -> None:

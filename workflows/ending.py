@@ -36,13 +36,15 @@ async def is_done(run: Run, answer: str) -> bool:
 
 async def tell_of_end(run: Run, ended: Ended) -> None:
     """Run the agent's `on_end`, if it has one."""
+    if not run.manifest.on_end:
+        return
     words = one_line(ended.error or ended.output, 1000)
     check = run.manifest.done_when or ""
     failing = f", and {check} has not passed" if run.state.standings.get(check) == "unanswered" else ""
     message = f"Run {run.id} has ended with {ended.stop_reason}{failing}" + (f": {words}" if words else ".")
     facts = {"run": run.id, "agent": run.manifest.name, "message": message, "stop_reason": ended.stop_reason}
     facts |= {"output": clip(ended.output, _FACT_CHARS), "error": clip(ended.error, _FACT_CHARS)}
-    offered = Call(f"{ON_END_CALL}{run.state.step}", run.manifest.on_end or "", facts)
+    offered = Call(f"{ON_END_CALL}{run.state.step}", run.manifest.on_end, facts)
     notice = Use.of(run, offered, "notice", step_clock(run))
     # A deploy, or a system with no sandbox, can give it a gate. A cancelled run must not wait at that.
     if notice and not (notice.spec.gates and ended.stop_reason == "cancelled" and not run.state.unconfined_by):

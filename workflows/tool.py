@@ -18,6 +18,7 @@ from ..core.outcome import NOT_BEGUN, Json, Outcome
 from ..core.policy import Decision
 from ..core.receipt import Receipt
 from ..core.rules import Rules
+from ..core.terminal import listed
 from .approvals import ask_person
 from .attempt import Made, attempt_on_worker
 from .sub_agent import run_sub_agent
@@ -28,7 +29,6 @@ _IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent, "wait": wait
 _OLD_ATTEMPT_DIES_S = 1
 _CHECK_HEARTBEAT_MS = 5000
 _MOST_TOOL_CHANGES = 10
-_NAMED_FILES = 30
 _GONE = Outcome("It did not run: the agent no longer has this tool.", "invalid_input")
 
 
@@ -133,9 +133,8 @@ async def _with_aftermath(use: Use, attempt: Attempt, outcome: Outcome) -> Outco
 
 
 def _account_of_changes(use: Use, outcome: Outcome) -> str:
-    named = outcome.changed[:_NAMED_FILES]
-    more = f" and {outcome.changed_count - len(named)} more" if outcome.changed_count > len(named) else ""
-    return f"Before {use.spec.name} was stopped, it had changed these files: {', '.join(named)}{more}."
+    files = listed(outcome.changed, of=outcome.changed_count)
+    return f"Before {use.spec.name} was stopped, it had changed these files: {files}."
 
 
 async def _reset(use: Use) -> tuple[str, list[Receipt]]:

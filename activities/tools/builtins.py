@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from temporalio import activity
 from temporalio.client import Client
@@ -79,6 +78,7 @@ class Builtins:
     """The runner of built-in tools. With `keeps_jobs`, as in a chat, a background job outlasts its run's ending."""
 
     def __init__(self, definition: Definition, environment: ToolEnvironment, *, keeps_jobs: bool) -> None:
+        self._workspace = definition.workspace
         self._skills = tuple(map(str, definition.located(definition.file.agent.skills)))
         self._environment = environment
         self._keeps_jobs = keeps_jobs
@@ -90,10 +90,10 @@ class Builtins:
         name = work.tool.section.builtin or ""
         return await (self._bash(work) if name == "bash" else self._file_tool(name, work))
 
-    async def run_ended(self, run_id: str, workspace: Path) -> None:
+    async def run_ended(self, run_id: str) -> None:
         if not self._keeps_jobs:
             await self._end_jobs(run_id)
-            await self._environment.sandboxes.run_ended(workspace, run_id)
+            await self._environment.sandboxes.run_ended(self._workspace, run_id)
 
     async def close(self) -> None:
         for watcher in self._watchers.values():
