@@ -1,4 +1,4 @@
-FROM python:3.11.13-slim-bookworm
+FROM python:3.15.1-slim-trixie
 WORKDIR /opt/timeward
 COPY . .
 RUN pip install --no-cache-dir --constraint constraints.txt .

@@ -28,7 +28,7 @@ local-model: .venv/dev.ready
 	$(BIN)/pytest --verbose tests/local_model/check.py
 
 .venv/timeward.ready: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "timeward needs Python 3.11+; set PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "timeward needs Python 3.15+; set PYTHON=")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	@touch $@
