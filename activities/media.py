@@ -65,7 +65,7 @@ def show_file(data: bytes, *, name: str, room: int, first_page: int = 1, most_pa
             raise MediaError("is neither a PDF nor an image in PNG, JPEG, GIF, WebP, AVIF, BMP or TIFF")
 
 
-def show_image(image: "Image", room: int) -> Shown:
+def show_image(image: Image, room: int) -> Shown:
     """An image, upright and scaled down until it fits."""
     from PIL import ImageOps
     from PIL.Image import Resampling
@@ -107,7 +107,7 @@ def _show_image_file(data: bytes, room: int) -> Shown:
         raise MediaError("has over 120 million pixels") from None
     except MediaError:
         raise
-    except (ValueError, OSError, SyntaxError, EOFError):
+    except ValueError, OSError, SyntaxError, EOFError:
         raise MediaError("is a damaged image") from None
 
 
@@ -124,7 +124,7 @@ def _without_broken_notes(png: bytes) -> bytes:
     return b"".join([*kept, png[at:]])
 
 
-def _is_usable(image: "Image") -> bool:
+def _is_usable(image: Image) -> bool:
     """Whether an image can be sent as it is."""
     return (
         image.format in _SENT_AS_THEY_ARE
@@ -135,13 +135,13 @@ def _is_usable(image: "Image") -> bool:
     )
 
 
-def _in_eight_bits(image: "Image") -> "Image":
+def _in_eight_bits(image: Image) -> Image:
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda level: level / 256)  # pyright: ignore
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
-def _encoded(image: "Image", kind: str) -> bytes:
+def _encoded(image: Image, kind: str) -> bytes:
     from PIL import Image
 
     if kind == "JPEG" and image.mode == "RGBA":

@@ -23,11 +23,11 @@ from ..core.revision import (
     stricter_than_file,
     with_tools_of,
 )
-from ..history.read import read_run
+from ..history.read import read_run, read_tail
 from ..history.record import RunRecord
-from ..workflows.display import TASK_CHARS
 from ..workflows.lifecycle import BORROW_MS
 from ..workflows.model import FREE_WAIT_MS
+from ..workflows.page import TASK_CHARS
 from .deploy import Deployment
 from .tools.toolbox import Toolbox
 
@@ -45,6 +45,7 @@ class Opener:
     toolbox: Toolbox
     deployment: Deployment
     indexed: bool
+    sealed: bool
     retention_ms: int
 
     async def open(self, work: Open) -> tuple[Opening, Conversation]:
@@ -62,6 +63,8 @@ class Opener:
             terms = work.terms if self.definition is self.root else stricter(work.terms, by_caller)
             opening = _named(own) if self._is_named(work.loosen) else _held(own, terms, work.family_terms)
             return opening, Conversation()
+        if work.imported:
+            return await self._from_export(work)
         record = await read_run(activity.client(), origin.run, origin.execution, whole=False, before_step=origin.step)
         if not record.opening and (original := record.forked_from):
             # A fork that stopped before it had copied its conversation.
@@ -97,6 +100,22 @@ class Opener:
         problems = {name: problem for name, problem in own.problems.items() if name not in map(server_of, kept)}
         return _succeeding(replace(own, manifest=manifest, problems=problems), current, loosened=bool(work.loosen))
 
+    async def _from_export(self, work: Open) -> tuple[Opening, Conversation]:
+        """Begin a fork whose original came with its input."""
+        info = activity.info()
+        execution = await read_tail(activity.client(), info.workflow_id or "", info.workflow_run_id or "", None)
+        earlier = execution.imported
+        assert earlier
+        conversation = Conversation(earlier.messages, earlier.user_messages)
+        conversation.drop_thinking()
+        opening = replace(
+            await self._following(work, earlier),
+            task=earlier.task,
+            messages=list(conversation.messages),
+            user_messages=conversation.user_messages,
+        )
+        return opening, conversation
+
     async def _own(self, bound_to: str | None, surroundings: str | None = None) -> Opening:
         """The agent as this worker has it, in the surroundings that the run has recorded, or else in today's."""
         surroundings = await self.toolbox.surroundings() if surroundings is None else surroundings
@@ -113,6 +132,7 @@ class Opener:
             revision_queue=self.deployment.revision_queue(bound_to),
             tool_queue=self.deployment.tool_queue(bound_to),
             indexed=self.indexed,
+            sealed=self.sealed,
             family_terms=family_terms(self.root) if self.definition.agents else {},
             problems=discovery.problems,
             left_out={name: why for listing in listings.values() for name, why in listing.left_out.items()},
@@ -132,6 +152,7 @@ class Opener:
             absent_terms=earlier.absent_terms,
             listed_at=earlier.listed_at,
             indexed=self.indexed,
+            sealed=self.sealed,
         )
         if work.rollover:
             return as_it_was

@@ -15,7 +15,7 @@ def check_proxies() -> None:
 
             try:
                 httpx2.Proxy(value if "://" in value else f"http://{value}")
-            except (ValueError, httpx2.InvalidURL):
+            except ValueError, httpx2.InvalidURL:
                 remedy = "start it with http://, https:// or socks5://"
                 raise TimewardError(f"{name} is not a proxy's URL; {remedy}") from None
 

@@ -58,12 +58,6 @@ class Stats:
     """The failures that reach the most runs."""
 
 
-def ran(receipt: Receipt) -> bool:
-    return receipt.failure not in ("denied", "invalid_input") and (
-        receipt.result != "cancelled" or receipt.duration_ms > 0
-    )
-
-
 def stopped(receipt: Receipt) -> bool:
     return receipt.result in ("timed_out", "cancelled") or receipt.failure == "worker_lost" or bool(receipt.signal)
 
@@ -87,19 +81,21 @@ def lost_ms(receipt: Receipt) -> int:
     return receipt.backoff_ms + (0 if receipt.failure in (None, "tool_error") else receipt.duration_ms)
 
 
-def time_spent(receipts: Sequence[Receipt]) -> dict[str, int]:
-    """Summed over attempts, so calls that overlap count in full."""
-    return {
+def time_spent(receipts: Sequence[Receipt], total_ms: int) -> dict[str, int]:
+    """Where a run's time went. It is summed over attempts, so calls that overlap count in full."""
+    spent = {
         "model": sum(r.duration_ms + r.backoff_ms - lost_ms(r) for r in receipts if r.role in MODEL_ROLES),
         "tools": sum(r.duration_ms + r.backoff_ms - lost_ms(r) for r in receipts if r.role not in MODEL_ROLES),
         "failed attempts": sum(lost_ms(r) - r.backoff_ms for r in receipts),
         "backoff": sum(r.backoff_ms for r in receipts),
         "queue": sum(r.queued_ms for r in receipts),
     }
+    spent["waiting and overhead"] = total_ms - sum(spent.values())
+    return {name: ms for name, ms in spent.items() if ms > 0}
 
 
 def stats_of(runs: Mapping[str, Sequence[Receipt]]) -> Stats:
-    samples = [(run, receipt) for run, receipts in runs.items() for receipt in receipts if ran(receipt)]
+    samples = [(run, receipt) for run, receipts in runs.items() for receipt in receipts if receipt.ran]
     return Stats(len(runs), _rows(samples, lambda r: r.tool_class), _rows(samples, lambda r: r.tool), _causes(samples))
 
 

@@ -9,7 +9,7 @@ from ..core.duration import format_duration
 from ..core.manifest import WAITING_KINDS
 from ..core.policy import Policy
 from ..core.receipt import Receipt
-from .stats import percentile, ran, stopped
+from .stats import percentile, stopped
 
 MIN_SAMPLES = 20
 _HEADROOM = 3
@@ -33,7 +33,7 @@ class Proposal:
 def propose(definition: Definition, receipts: Sequence[Receipt]) -> list[Proposal]:
     """A proposal for each tool but those whose deadline the model picks."""
     samples = sorted(
-        (r for r in receipts if ran(r) and r.role not in MODEL_ROLES), key=lambda receipt: receipt.started_at
+        (r for r in receipts if r.ran and r.role not in MODEL_ROLES), key=lambda receipt: receipt.started_at
     )
     return [
         _proposal(name, tool.spec.policy, [receipt for receipt in samples if receipt.tool == name])

@@ -1,15 +1,16 @@
 """Commands that act on a live run: approve, deny, answer, cancel and send."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy import asyncio
 
 import typer
 
 from ..core.errors import TimewardError
+from ..core.terminal import exactly
 from .options import AsJson, By, RunId, RunIds, arguments_of, finish, text_of
-from .output import exactly, fail, say, say_json, tell
-
-if TYPE_CHECKING:
-    from ..client.runs import Runs
+from .output import fail, say, say_json, tell
+lazy from ..client.runs import Runs
+lazy from ..core import wire
 
 Call = Annotated[str | None, typer.Option("--call", metavar="CALL", description="The ID of one call.")]
 Note = Annotated[str, typer.Option(description="Recorded with the answer. The model reads it.")]
@@ -40,8 +41,6 @@ def answer(
     as_json: AsJson = False,
 ) -> None:
     """Answer the question that an agent has asked."""
-    from ..client.runs import Runs
-    from ..core import wire
 
     async def work() -> None:
         runs = Runs()
@@ -58,10 +57,6 @@ def answer(
 
 def cancel(ids: RunIds, call: Call = None, as_json: AsJson = False) -> None:
     """Cancel runs and their tools, or with --call only one hung call."""
-    import asyncio
-
-    from ..client.runs import Runs
-
     runs = Runs()
 
     async def one(id: str) -> dict[str, Any] | None:
@@ -91,7 +86,6 @@ def cancel(ids: RunIds, call: Call = None, as_json: AsJson = False) -> None:
 
 def send(id: RunId, text: Annotated[str, typer.Argument(metavar="TEXT")], as_json: AsJson = False) -> None:
     """Say something to an agent. This ends its wait, and continues a run that has ended in end_turn."""
-    from ..client.runs import Runs
 
     async def work() -> None:
         runs = Runs()
@@ -106,9 +100,6 @@ def send(id: RunId, text: Annotated[str, typer.Argument(metavar="TEXT")], as_jso
 
 
 async def _answer(id: str, call: str | None, as_json: bool, *, approved: bool, **verdict: Any) -> None:
-    from ..client.runs import Runs
-    from ..core import wire
-
     runs = Runs()
     approval = await runs.decide(id, call, approved=approved, **verdict)
     if as_json:
@@ -118,7 +109,7 @@ async def _answer(id: str, call: str | None, as_json: bool, *, approved: bool, *
     await mention_missing_worker(runs, id)
 
 
-async def mention_missing_worker(runs: "Runs", id: str) -> bool:
+async def mention_missing_worker(runs: Runs, id: str) -> bool:
     """Warn if a run lacks a worker, and return whether it does."""
     waits = await runs.missing_workers(await runs.read(id, whole=False))
     for wait in waits:

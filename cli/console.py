@@ -9,19 +9,18 @@ import threading
 from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from ..client.hosting import Hosting
 from ..client.runs import Runs
 from ..core.errors import TimewardError
 from ..core.events import Event
 from ..core.journal import Approval
+from ..core.terminal import exactly
 from ..history.result import RunResult
 from ..worker.connection import connect
-from .output import exactly
 from .progress import Progress
 
-T = TypeVar("T")
 _UNCONFINED_CHOICES = ", with no sandbox? [y = yes, a = yes for this run, N = no] "
 
 
@@ -85,7 +84,7 @@ class Console:
         self._reading = None if self._reading and self._reading.done() else self._reading
         return (await self.read_line(question) or "").strip()
 
-    async def until_interrupted(self, work: Awaitable[T], notice: str = "") -> T | None:
+    async def until_interrupted[T](self, work: Awaitable[T], notice: str = "") -> T | None:
         """Await the work. Ctrl-C cancels it and waits for it to wind up, and a second one leaves at once."""
         task = asyncio.ensure_future(work)
         loop = asyncio.get_running_loop()

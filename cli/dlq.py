@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ..core.errors import TimewardError
+from ..core.terminal import exactly
 from .options import AgentName, AsJson, By, OtherFile, Quiet, Since, arguments_of, choice_of, finish, moment_of
-from .output import exactly, fail, say, say_json, tell
-
-if TYPE_CHECKING:
-    from ..client.runs import Runs
-    from ..history.dead_letters import DeadLetter
+from .output import fail, say, say_json, tell
+lazy from ..client.runs import Runs
+lazy from ..core import wire
+lazy from ..core.events import Event
+lazy from ..core.outcome import Failure
+lazy from ..history.dead_letters import DeadLetter
+lazy from .console import Console
+lazy from .views import dead_letters_table, timeline
 
 app = typer.Typer(
     description="List, read, redrive and discard dead letters.", no_args_is_help=True, rich_markup_mode=None
@@ -31,11 +35,6 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List the open dead letters."""
-    from ..client.runs import Runs
-    from ..core import wire
-    from ..core.outcome import Failure
-    from .views import dead_letters_table
-
     failure = choice_of(failure, Failure, "failure class")
     after = moment_of(since)
 
@@ -56,9 +55,8 @@ def list_(
 @app.command()
 def show(entries: Entries, as_json: AsJson = False) -> None:
     """An entry's run, input and receipts."""
-    from .views import timeline
 
-    async def one(runs: "Runs", id: str) -> "DeadLetter":
+    async def one(runs: Runs, id: str) -> DeadLetter:
         entry = await runs.dead_letter(id)
         if not as_json:
             say(f"{entry.id}: {entry.status}\nrun    {entry.run}\ncall   {entry.tool} {exactly(entry.input)}")
@@ -80,13 +78,10 @@ def redrive(
     as_json: AsJson = False,
 ) -> None:
     """Run the failed call again. Success closes the entry; exits 1 if one stays open."""
-    from ..core.events import Event
-    from .console import Console
-
     arguments = arguments_of(input)
     console = Console(many=len(entries) > 1)
 
-    async def one(runs: "Runs", id: str) -> "DeadLetter":
+    async def one(runs: Runs, id: str) -> DeadLetter:
         said: list[str] = []
 
         def on_event(event: Event) -> None:
@@ -112,7 +107,7 @@ def discard(
 ) -> None:
     """Close an entry without running its call."""
 
-    async def one(runs: "Runs", id: str) -> "DeadLetter":
+    async def one(runs: Runs, id: str) -> DeadLetter:
         entry = await runs.discard(id, note, by=by)
         if not as_json:
             say(f"{id}: {entry.status}")
@@ -121,17 +116,14 @@ def discard(
     finish(_for_each(entries, one, as_json=as_json))
 
 
-def _doubt(entry: "DeadLetter") -> str:
+def _doubt(entry: DeadLetter) -> str:
     return "; it may have had its effect" if entry.outcome_unknown else ""
 
 
 async def _for_each(
-    ids: list[str], act: "Callable[[Runs, str], Awaitable[DeadLetter]]", *, as_json: bool, settles: bool = True
+    ids: list[str], act: Callable[[Runs, str], Awaitable[DeadLetter]], *, as_json: bool, settles: bool = True
 ) -> int:
     """Act on each entry, and return the exit code. One bad entry does not stop the others."""
-    from ..client.runs import Runs
-    from ..core import wire
-
     runs = Runs()
     code = 0
     await runs.hosting.connect()

@@ -1,23 +1,24 @@
 """Commands on the files that a run has changed: diff and undo."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy from dataclasses import asdict
 
 import typer
 
 from ..core.errors import TimewardError
+from ..core.terminal import counted
 from .options import AsJson, Force, RunId, finish
-from .output import counted, say, say_json, tell
-
-if TYPE_CHECKING:
-    from ..client.files import Undo
+from .output import say, say_json, tell
+lazy from ..client.files import Undo
+lazy from ..client.runs import Runs
+lazy from .console import Console, interactive
 
 _NEVER_UNDONE = "Undo leaves commits, ignored files, and all that the run did beyond its workspace."
 
 
 def diff(id: RunId, step: Annotated[int | None, typer.Option(description="Only this step's.")] = None) -> None:
     """Print what a run has changed in its workspace, as a patch."""
-    from ..client.runs import Runs
 
     async def work() -> None:
         patch = await Runs().diff(id, step)
@@ -40,10 +41,6 @@ def undo(
     as_json: AsJson = False,
 ) -> None:
     """Put the files that a run has changed back as they were. What that replaces is saved."""
-    from dataclasses import asdict
-
-    from ..client.runs import Runs
-    from .console import Console, interactive
 
     async def work() -> None:
         runs = Runs()
@@ -66,7 +63,7 @@ def undo(
     finish(work())
 
 
-def account_of(plan: "Undo") -> str:
+def account_of(plan: Undo) -> str:
     """A line for each path of an undo."""
     lines = [
         f"  {verb:<8} {path}" + (" (someone else has changed it)" if path in plan.conflicts else "")

@@ -1,4 +1,4 @@
-"""The `timeward` command. Commands import what they need when they run, so that `--help` is quick."""
+"""The `timeward` command. What a command needs is imported lazily, so that `--help` is quick."""
 
 import atexit
 import gc
@@ -6,14 +6,16 @@ import logging
 import os
 import signal
 import sys
+lazy import asyncio
 
 import typer
 
 from ..config.own_files import ChangedFileError, accept
 from ..core.errors import TimewardError
 from ..core.terminal import inert
-from . import acting, dlq, files, reading, running, schedules, serving, setup
+from . import acting, dlq, files, reading, replaying, running, schedules, serving, setup
 from .output import fail
+lazy from .console import Console, interactive
 
 app = typer.Typer(
     description="Long-running LLM agents on Temporal, with a deadline on every wait.",
@@ -27,14 +29,14 @@ for command in (
     *(setup.demo, setup.init, setup.check, setup.schema),
     *(running.run, running.resume, running.chat, running.exec_, running.fork),
     *(files.diff, files.undo),
-    *(serving.worker, serving.start, serving.codec_server),
+    *(serving.worker, serving.start, serving.ui, serving.codec_server),
     *(acting.approve, acting.deny, acting.answer, acting.cancel, acting.send),
     *(
         reading.runs,
         reading.show,
         reading.watch,
         reading.export,
-        reading.replay,
+        replaying.replay,
         reading.report,
         reading.stats,
         reading.tune,
@@ -52,10 +54,6 @@ def _run() -> None:
         try:
             return app(prog_name="timeward")
         except ChangedFileError as changed:
-            import asyncio
-
-            from .console import Console, interactive
-
             question = f"{changed.path} was changed during {changed.by}. Have you read it, and do you accept it?"
             if not (interactive() and asyncio.run(Console().confirm(inert(question)))):
                 raise
@@ -63,9 +61,8 @@ def _run() -> None:
 
 
 def main() -> None:
-    # Imports make many objects that all stay, and collecting them is a third of a short command. `finish` turns
-    # the collector on again.
-    gc.disable()
+    # Imports make many objects that all stay, and collecting them at the default pace is a third of a short command.
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     logging.basicConfig(format="[warn] %(message)s")
     logging.getLogger("timeward.temporal").propagate = False

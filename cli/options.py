@@ -1,21 +1,27 @@
 """The arguments that several commands share."""
 
-import gc
 import sys
 from collections.abc import Coroutine
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
+lazy import asyncio
 
 import typer
 
 from ..core.duration import parse_duration
 from ..core.errors import TimewardError
+lazy from ..core.errors import suggest
+lazy from ..core.typed import parse_json
 
 AgentFile = Annotated[Path, typer.Argument(metavar="FILE", description="An agent file.")]
 Task = Annotated[str, typer.Argument(metavar="TASK", description="What to do; - reads it from standard input.")]
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 RunIds = Annotated[list[str], typer.Argument(metavar="ID...")]
+RunOrFile = Annotated[
+    str, typer.Argument(metavar="ID-OR-FILE", description="A run, an export, or a history from the Temporal UI.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", description="Go ahead although writes may be repeated.")]
 NewId = Annotated[str | None, typer.Option("--id", description="The run's ID; by default a new one.")]
 Context = Annotated[
     str | None,
@@ -40,10 +46,6 @@ By = Annotated[str | None, typer.Option(description="Who does this; by default t
 
 def finish(work: Coroutine[Any, Any, int | None]) -> NoReturn:
     """Do a command's work, and exit with the code that it returns."""
-    import asyncio
-
-    gc.freeze()
-    gc.enable()
     raise typer.Exit(asyncio.run(work) or 0)
 
 
@@ -52,8 +54,6 @@ def text_of(argument: str) -> str:
 
 
 def json_of(text: str | None, option: str) -> Any:
-    from ..core.typed import parse_json
-
     try:
         return None if text is None else parse_json(text)
     except ValueError as error:
@@ -70,18 +70,16 @@ def arguments_of(text: str | None) -> dict[str, Any] | None:
 def moment_of(text: str | None) -> datetime | None:
     try:
         return None if text is None else datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         try:
             return datetime.fromisoformat(text or "").astimezone(UTC)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise TimewardError(
                 f'"{text}" is not a time; write a time ago such as 2h, or a date such as 2027-01-31'
             ) from None
 
 
 def choice_of(text: str | None, literal: Any, what: str) -> str | None:
-    from ..core.errors import suggest
-
     if text is not None and text.lower() not in literal.__args__:
         raise TimewardError(f'no {what} "{text}"; {suggest(text, literal.__args__)}')
     return text and text.lower()

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+lazy from rich.cells import cell_len, set_cell_size
+
 from ..core.errors import TimewardError
 from ..core.terminal import inert, one_line
 
@@ -25,20 +27,13 @@ def say_json(value: object) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
 
 
-def exactly(value: object) -> str:
-    """JSON in which nothing is invisible, for arguments that a person must judge."""
-    spelled = json.dumps(value, ensure_ascii=False)
-    return spelled if spelled.isprintable() else json.dumps(value)
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print columns that line up, whatever the width of their characters."""
     # Not rich's `Table`, which takes seconds for the timeline of a long run.
-    from rich.cells import cell_len, set_cell_size
 
     cells = [[one_line("" if cell is None else str(cell), 240) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    say("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))
+    say("\n".join("  ".join(map(set_cell_size, row, widths, strict=True)).rstrip() for row in cells))
 
 
 def save(path: Path, text: str) -> None:
@@ -48,13 +43,3 @@ def save(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise TimewardError(f"cannot write {path}: {error.strerror}") from None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return ""
-    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"

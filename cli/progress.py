@@ -10,11 +10,12 @@ from typing import Any
 from ..core.attempt import MODEL_ROLES, Attempt
 from ..core.duration import format_duration, format_time
 from ..core.events import Event
+from ..core.health import telling
 from ..core.receipt import Receipt
 from ..core.template import as_text, main_argument
-from ..core.terminal import inert, one_line
+from ..core.terminal import counted, dollars, exactly, inert, one_line
 from ..history.result import RunResult
-from .output import counted, dollars, exactly, say, say_json
+from .output import say, say_json
 from .screen import Screen
 
 _TICK_S = 0.5
@@ -109,7 +110,7 @@ class Progress:
             self.screen.line(f"[warn] {result.error}")
         facts = (
             f"{result.stop_reason} after {counted(result.steps, 'step')}",
-            f"confidence {result.confidence}",
+            f"confidence {result.confidence}" if telling(result.confidence, result.stop_reason) else "",
             f"{result.usage.total_tokens:,} tokens" if result.usage.total_tokens else "",
             dollars(result.usage.cost_usd),
             f"run {result.id}",

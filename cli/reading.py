@@ -4,17 +4,34 @@ import json
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy from temporalio.service import RPCError
 
 from ..core.errors import TimewardError
 from .acting import mention_missing_worker
-from .options import AgentFile, AgentName, AsJson, Quiet, RunId, Since, Verbose, choice_of, finish, moment_of
-from .output import counted, save, say, say_json, tell
-
-if TYPE_CHECKING:
-    from ..core.receipt import Receipt
+from .options import AgentFile, AgentName, AsJson, Quiet, RunId, RunOrFile, Since, Verbose, choice_of, finish, moment_of
+from .output import save, say, say_json, tell
+lazy from ..analysis.patch import diff_for
+lazy from ..analysis.stats import stats_of
+lazy from ..analysis.tune import propose
+lazy from ..client.runs import Runs
+lazy from ..config.load import load_file
+lazy from ..core import wire
+lazy from ..core.duration import exact_duration
+lazy from ..core.health import Confidence
+lazy from ..core.journal import StopReason
+lazy from ..core.outcome import Failure
+lazy from ..core.receipt import Receipt
+lazy from ..core.tasks import alongside
+lazy from ..history.export import export_run
+lazy from ..history.listing import Filter, list_receipts
+lazy from ..history.sources import Archive
+lazy from ..worker.connection import connect
+lazy from .progress import Progress
+lazy from .views import runs_table, show_run, stats_tables
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", description="By default, stdout.")]
 _LOOK_FOR_WORKER_S = 3
@@ -39,13 +56,6 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    from ..client.runs import Runs
-    from ..core import wire
-    from ..core.health import Confidence
-    from ..core.journal import StopReason
-    from ..core.outcome import Failure
-    from .views import runs_table
-
     size = limit or (None if (quiet or as_json) and page == 1 else _PAGE)
 
     async def work() -> None:
@@ -71,43 +81,32 @@ def runs(
         elif quiet:
             sys.stdout.writelines(f"{summary.id}\n" for summary in found)
         else:
-            connection = await runs.hosting.connect()
-            queues = {summary.queue for summary in found if not summary.stop_reason}
-            runs_table(found, unserved={queue for queue in queues if not await connection.has_worker(queue)})
+            runs_table(found)
 
     finish(work())
 
 
-def show(id: RunId, as_json: AsJson = False) -> None:
+def show(run: RunOrFile, as_json: AsJson = False) -> None:
     """One run as it stands: its attempts, where the time went, and what it waits for."""
-    from ..client.runs import Runs
-    from .views import show_run
 
     async def work() -> None:
         runs = Runs()
-        record = await runs.read(id)
+        source, record = await runs.open(run)
         _ = record.start
-        result = await runs.result_of(record)
+        result = await runs.result_of(source, record)
+        on_server = not isinstance(source, Archive)
         if as_json:
             say_json(result.to_dict())
         else:
-            show_run(result, record.receipts, (await runs.hosting.connect()).link(id))
-        if record.running:
-            await mention_missing_worker(runs, id)
+            show_run(result, record, (await runs.hosting.connect()).link(record.id) if on_server else None)
+        if record.running and on_server:
+            await mention_missing_worker(runs, record.id)
 
     finish(work())
 
 
 def watch(id: RunId, verbose: Verbose = False, as_json: AsJson = False) -> None:
     """Follow a run to its end. Ctrl-C leaves it running."""
-    import asyncio
-
-    from temporalio.service import RPCError
-
-    from ..client.runs import Runs
-    from ..core.tasks import alongside
-    from .progress import Progress
-
     runs = Runs()
 
     async def look_for_worker(queue: str) -> None:
@@ -132,9 +131,7 @@ def watch(id: RunId, verbose: Verbose = False, as_json: AsJson = False) -> None:
 def export(
     id: RunId, output: Output = None, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True
 ) -> None:
-    """Write a whole run as one JSON document, which `replay` reads."""
-    from ..history.export import export_run
-    from ..worker.connection import connect
+    """Write a whole run as one JSON document, which goes wherever its ID does."""
 
     async def work() -> None:
         document = json.dumps(await export_run((await connect()).client, id))
@@ -146,49 +143,11 @@ def export(
     finish(work())
 
 
-def replay(
-    source: Annotated[
-        str, typer.Argument(metavar="ID-OR-FILE", description="A run, an export, or a history from the Temporal UI.")
-    ],
-    break_at: Annotated[int | None, typer.Option(metavar="STEP", description="Open the debugger at this step.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run the workflow code over a recorded run. No model or tool runs. Exits 1 if code and record differ."""
-    from ..client.replaying import replay_run
-    from ..history.result import result_of
-    from .views import timeline
-
-    async def work() -> int:
-        replayed = await replay_run(source, break_at)
-        record = replayed.record
-        step = replayed.diverged_at
-        if as_json:
-            say_json({**result_of(record).to_dict(), "diverged_at": step, "difference": replayed.difference})
-        else:
-            timeline([receipt for receipt in record.receipts if step is None or receipt.step < step])
-            whole = f"{counted(record.state.step, 'step')} replayed as recorded"
-            say(f"{record.id}: diverged at step {step}" if step else f"{record.id}: {whole}")
-        if replayed.only_read:
-            tell("[warn] what an earlier release stored was read step by step, and not run through today's workflow")
-        if step:
-            tell(f"[warn] step {step} differs: {replayed.difference}")
-        return int(bool(step))
-
-    finish(work())
-
-
-def report(id: RunId, output: Output = None) -> None:
-    """Write a run as one HTML page: a waterfall of its attempts, and the conversation."""
-    from ..analysis.report import render_report
-    from ..client.runs import Runs
+def report(run: RunOrFile, output: Output = None) -> None:
+    """Write a run as one HTML page: how it ended, what failed, and each step."""
 
     async def work() -> None:
-        runs = Runs()
-        record = await runs.read(id)
-        patch = b""
-        with suppress(TimewardError):
-            patch = await runs.diff(id)
-        page = render_report((await runs.result_of(record)).to_dict(), record.receipts, patch)
+        page = await Runs().report(run)
         if output:
             save(output, page)
         else:
@@ -197,14 +156,20 @@ def report(id: RunId, output: Output = None) -> None:
     finish(work())
 
 
-def stats(since: Since = "7d", agent: AgentName = None, as_json: AsJson = False) -> None:
+def stats(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID-OR-FILE]...", description="By default, all recent runs.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(description="A time ago, or a date and time; by default 7d.")] = None,
+    agent: AgentName = None,
+    as_json: AsJson = False,
+) -> None:
     """Durations, rates and common failures, by class and by tool."""
-    from ..analysis.stats import stats_of
-    from ..core import wire
-    from .views import stats_tables
 
     async def work() -> None:
-        found = stats_of(await _receipts(since, agent))
+        if runs and (since or agent):
+            raise TimewardError("give either runs, or --since and --agent")
+        found = stats_of(await Runs().receipts_of(runs) if runs else await _receipts(since or "7d", agent))
         if as_json:
             say_json(wire.plain(found))
         else:
@@ -215,12 +180,6 @@ def stats(since: Since = "7d", agent: AgentName = None, as_json: AsJson = False)
 
 def tune(file: AgentFile, since: Since = "7d", as_json: AsJson = False) -> None:
     """Propose deadlines from past runs, as a diff for `patch`. The file is not changed."""
-    from ..analysis.patch import diff_for
-    from ..analysis.tune import propose
-    from ..config.load import load_file
-    from ..core import wire
-    from ..core.duration import exact_duration
-
     definition = load_file(file)
 
     async def work() -> None:
@@ -240,9 +199,6 @@ def tune(file: AgentFile, since: Since = "7d", as_json: AsJson = False) -> None:
     finish(work())
 
 
-async def _receipts(since: str | None, agent: str | None) -> "dict[str, list[Receipt]]":
-    from ..history.listing import Filter, list_receipts
-    from ..worker.connection import connect
-
+async def _receipts(since: str | None, agent: str | None) -> dict[str, list[Receipt]]:
     wanted = Filter(agent=agent, since=moment_of(since))
     return await list_receipts((await connect()).client, wanted)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
 
 import typer
 
@@ -19,16 +20,23 @@ from .options import (
     Force,
     NewId,
     OtherFile,
-    RunId,
     RunIds,
+    RunOrFile,
     Task,
     Verbose,
+    Yes,
     arguments_of,
     finish,
     json_of,
     text_of,
 )
 from .output import fail, say, say_json, tell
+lazy from ..client.agent import Agent
+lazy from ..client.chat import Chat
+lazy from ..client.detached import resume_detached, run_detached
+lazy from ..client.forking import RepeatsWritesError
+lazy from ..client.runs import Runs
+lazy from .console import Console, interactive
 
 _RESUMED_AT_ONCE = 8
 
@@ -44,10 +52,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run an agent, with a worker in this process. A known ID picks that run up, or prints its result."""
-    from ..client.agent import Agent
-    from ..client.detached import run_detached
-    from .console import Console
-
     agent = Agent.from_file(file)
     text = text_of(task)
     given = json_of(context, "--context")
@@ -65,26 +69,23 @@ def resume(
     ] = None,
     attach: Attach = None,
     file: OtherFile = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", description="After a reset, repeat its writes.")] = False,
     detach: Detach = False,
     verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Pick up interrupted runs, or continue those that stopped short, with fresh limits."""
-    import asyncio
-
-    from ..client.detached import resume_detached
-    from ..client.runs import Runs
-    from .console import Console
-
     message = message and text_of(message)
     if detach:
-        detached = [resume_detached(id, message, file=file, attachments=attach or ()) for id in dict.fromkeys(ids)]
-        finish(_print_ids(detached, as_json))
+        detach_one = partial(resume_detached, message=message, file=file, attachments=attach or (), repeat_writes=yes)
+        finish(_print_ids(map(detach_one, dict.fromkeys(ids)), as_json))
     runs = Runs()
     console = Console(many=len(ids) > 1, verbose=verbose)
     slots = asyncio.Semaphore(_RESUMED_AT_ONCE)
 
-    resume_one = partial(runs.resume, message=message, attachments=attach, file=file, on_event=console)
+    resume_one = partial(
+        runs.resume, message=message, attachments=attach, file=file, repeat_writes=yes, on_event=console
+    )
 
     async def one_of_many(id: str) -> int:
         async with slots:
@@ -103,11 +104,24 @@ def resume(
 
     async def work() -> int:
         if len(ids) == 1:
-            return await console.drive(resume_one(ids[0]), as_json)
+            try:
+                return await console.drive(resume_one(ids[0]), as_json)
+            except RepeatsWritesError as error:
+                await _confirm_repeats(console, error, "none")
+                return await console.drive(resume_one(ids[0], repeat_writes=True), as_json)
         code = await console.until_interrupted(many(), "[warn] cancelling")
         return 1 if code is None else code
 
     finish(work())
+
+
+async def _confirm_repeats(console: Console, repeats: RepeatsWritesError, undone: str, *, yes: bool = False) -> None:
+    """List the writes that a fork may repeat. Raises `TimewardError` unless the person agrees."""
+    made = f"From step {repeats.step} on, {repeats.run} made these writes."
+    tell(f"{made} The fork undoes {undone}, and may repeat them:")
+    tell("\n".join(f"  {write}" for write in repeats.writes))
+    if not (yes or (interactive() and await console.confirm("Fork?"))):
+        raise TimewardError("nothing was started; pass --yes to go ahead")
 
 
 async def _print_ids(detached: Iterable[Awaitable[str]], as_json: bool) -> int:
@@ -137,9 +151,6 @@ def exec_(
     as_json: AsJson = False,
 ) -> None:
     """Run one tool through its budget, retries and fallback, with no model."""
-    from ..client.agent import Agent
-    from .console import Console
-
     agent = Agent.from_file(file)
     arguments = arguments_of(input)
     given = json_of(context, "--context")
@@ -148,11 +159,11 @@ def exec_(
 
 
 def fork(
-    run: RunId,
+    run: RunOrFile,
     at: Annotated[int, typer.Option(metavar="STEP", description="The first step that runs anew.")],
     file: OtherFile = None,
     id: NewId = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", description="Go ahead although writes may be repeated.")] = False,
+    yes: Yes = False,
     into: Annotated[
         Path | None, typer.Option(metavar="DIR", description="Work in a new folder, as that step found the workspace.")
     ] = None,
@@ -162,18 +173,14 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps all before a step, and goes on live from there."""
-    from ..client.runs import Runs
-    from .console import Console, interactive
 
     async def work() -> int:
         runs = Runs()
         console = Console(verbose=verbose)
-        if writes := await runs.writes_of_fork(await runs.read(run), at):
+        source, record = await runs.original(run)
+        if writes := await runs.writes_of_fork(source, record, at):
             undone = "only their changes to the workspace" if into or rewind else "none"
-            tell(f"From step {at} on, {run} made these writes. The fork undoes {undone}, and may repeat them:")
-            tell("\n".join(f"  {write}" for write in writes))
-            if not (yes or (interactive() and await console.confirm("Fork?"))):
-                raise TimewardError("nothing was started; pass --yes to go ahead")
+            await _confirm_repeats(console, RepeatsWritesError(record.id, at, writes), undone, yes=yes)
         rewinds = rewind or (not into and not yes and interactive() and await offer_rewind(runs, console))
         forking = runs.fork(
             run,
@@ -206,9 +213,6 @@ def chat(
     as_json: AsJson = False,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a reply, Ctrl-D leaves, and --id picks the conversation up again."""
-    from ..client.agent import Agent
-    from ..client.chat import Chat
-    from .console import Console, interactive
 
     async def work() -> int:
         console = Console(verbose=verbose)

@@ -1,14 +1,15 @@
 """Commands on schedules."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy from dataclasses import asdict
 
 import typer
 
 from .options import AgentFile, AsJson, Context, Quiet, Task, finish, json_of, text_of
 from .output import say, say_json, table, tell
-
-if TYPE_CHECKING:
-    from ..client.schedules import Schedule, Schedules
+lazy from ..client.runs import Runs
+lazy from ..client.schedules import Schedule, Schedules
+lazy from ..config.load import load_file
 
 app = typer.Typer(description="Runs on a schedule, on standing workers.", no_args_is_help=True, rich_markup_mode=None)
 ScheduleId = Annotated[str, typer.Argument(metavar="ID")]
@@ -28,10 +29,6 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Run a task again and again. A firing is skipped while the last still runs."""
-    from dataclasses import asdict
-
-    from ..config.load import load_file
-
     agent = load_file(file)
     given = json_of(context, "--context")
 
@@ -49,7 +46,6 @@ def add(
 @app.command("list")
 def list_(quiet: Quiet = False, as_json: AsJson = False) -> None:
     """List the schedules."""
-    from dataclasses import asdict
 
     async def work() -> None:
         found = await _schedules().list()
@@ -110,18 +106,16 @@ async def _change(id: str, method: str, done: str, as_json: bool) -> None:
         say(f"{done} {id}")
 
 
-def _schedules() -> "Schedules":
-    from ..client.runs import Runs
-
+def _schedules() -> Schedules:
     return Runs().schedules
 
 
-def _row_of(schedule: "Schedule") -> tuple[str, ...]:
+def _row_of(schedule: Schedule) -> tuple[str, ...]:
     upcoming = "paused" if schedule.paused else "".join(schedule.next_times[:1])
     return schedule.id, schedule.agent, schedule.when, upcoming, "".join(schedule.recent_runs[-1:]), schedule.task[:60]
 
 
-def _mention_missing_worker(schedule: "Schedule") -> None:
+def _mention_missing_worker(schedule: Schedule) -> None:
     if not schedule.has_worker:
         remedy = f"the runs of {schedule.id} wait until you start `timeward worker FILE`"
         tell(f'[warn] no worker is listening for "{schedule.agent}"; {remedy}')

@@ -2,14 +2,29 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
+lazy import logging
+lazy import secrets
 
 import typer
 
 from ..core.errors import TimewardError
 from .options import AsJson, Attach, Context, NewId, Task, finish, json_of, text_of
 from .output import say, say_json
+lazy from ..client.agent import Agent
+lazy from ..client.fleet import serve_until
+lazy from ..client.runs import Runs
+lazy from ..config.home import home
+lazy from ..config.load import load_file
+lazy from ..web.app import serve_ui
+lazy from ..worker.codec import KEY_VARIABLE, Cipher, data_converter
+lazy from ..worker.connection import configured_server, connect
+lazy from ..worker.endpoints import codec_endpoint
+lazy from ..worker.logs import JsonLines, logger
+lazy from ..worker.server import running_server, stop_server
 
 server = typer.Typer(description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -22,13 +37,6 @@ def worker(
     health_host: Annotated[str, typer.Option()] = "127.0.0.1",
 ) -> None:
     """Serve agents until SIGTERM or Ctrl-C, then let running calls finish."""
-    import asyncio
-    import logging
-
-    from ..client.agent import Agent
-    from ..client.fleet import serve_until
-    from ..worker.logs import JsonLines, logger
-
     agents = [Agent.from_file(file) for file in files]
     logging.root.handlers[0].setFormatter(JsonLines())
     logger.setLevel(logging.INFO)
@@ -53,9 +61,6 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a run on an agent's standing workers, and print its ID."""
-    from ..client.runs import Runs
-    from ..config.load import load_file
-
     target = load_file(Path(agent)) if agent.lower().endswith((".yaml", ".yml")) else agent
     given = json_of(context, "--context")
 
@@ -69,6 +74,12 @@ def start(
     finish(work())
 
 
+def ui(port: Annotated[int, typer.Option(ge=0, le=65535, description="On 127.0.0.1; by default any.")] = 0) -> None:
+    """Serve one page of what needs a person: approvals, questions, dead letters, and runs that stopped short."""
+    with suppress(KeyboardInterrupt):
+        finish(serve_ui(port, say))
+
+
 def codec_server(
     origin: Annotated[
         str | None, typer.Option(description="The address of the Temporal UI; by default the embedded one's.")
@@ -76,14 +87,6 @@ def codec_server(
     port: Annotated[int, typer.Option(description="On 127.0.0.1; by default any.")] = 0,
 ) -> None:
     """Let the Temporal UI in your browser read encrypted payloads. Prints the endpoint to give it."""
-    import asyncio
-    import secrets
-
-    from ..config.home import home
-    from ..worker.codec import KEY_VARIABLE, Cipher, data_converter
-    from ..worker.connection import configured_server, connect
-    from ..worker.endpoints import codec_endpoint
-
     codec = data_converter(None if configured_server() else home()).payload_codec
     token = secrets.token_urlsafe(16)
     if not isinstance(codec, Cipher):
@@ -102,9 +105,6 @@ def codec_server(
 @server.command()
 def status(as_json: AsJson = False) -> None:
     """Say whether it runs, and where. Exits 1 if it does not."""
-    from ..config.home import home
-    from ..worker.server import running_server
-
     found = running_server(home())
     if as_json:
         facts = {"pid": found.pid, "address": found.address, "ui": found.ui} if found else {}
@@ -117,9 +117,6 @@ def status(as_json: AsJson = False) -> None:
 @server.command()
 def stop(as_json: AsJson = False) -> None:
     """Stop it. Its runs stay on disk, and the next command starts it again."""
-    from ..config.home import home
-    from ..worker.server import stop_server
-
     stopped = stop_server(home())
     if as_json:
         say_json({"stopped": stopped})

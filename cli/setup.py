@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import json
+lazy from dataclasses import asdict
 
 import typer
 
 from ..core.errors import TimewardError
 from .options import AgentFile, AsJson, finish
 from .output import say, say_json, table, tell
-
-if TYPE_CHECKING:
-    from ..client.checking import Check, ServerCheck
+lazy from ..client import checking
+lazy from ..client.checking import Check, ServerCheck
+lazy from ..config.load import accept_changes, load_file
+lazy from ..config.schema import json_schema
+lazy from ..core.duration import format_duration
+lazy from .demo import show_demo
 
 
 def demo(as_json: AsJson = False) -> None:
     """See deadlines, a fallback, a dead letter, the sandbox and an undo at work. Needs no API key."""
-    from .demo import show_demo
-
     finish(show_demo(as_json))
 
 
@@ -42,11 +45,6 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate an agent file or a budget manifest, and print each tool's budget. Exits 1 if a server fails."""
-    from dataclasses import asdict
-
-    from ..client import checking
-    from ..config.load import accept_changes, load_file
-
     for path in accept_changes(file) if accept else ():
         tell(f"Accepted {path}.")
     if accept and file.suffix == ".py":
@@ -64,9 +62,7 @@ def check(
     finish(work())
 
 
-def _show_check(file: Path, found: "Check") -> None:
-    from ..core.duration import format_duration
-
+def _show_check(file: Path, found: Check) -> None:
     rows = [
         (
             *(name, tool["class"], tool["effect"]),
@@ -90,7 +86,7 @@ def _show_check(file: Path, found: "Check") -> None:
         say(f"Withheld from commands, unless declared under `secrets`: {', '.join(found.withheld)}")
 
 
-def _about_server(name: str, server: "ServerCheck | None") -> Iterator[str]:
+def _about_server(name: str, server: ServerCheck | None) -> Iterator[str]:
     if not server:
         yield f"[mcp] {name}: not started; pass --connect to list its tools"
     elif server.error:
@@ -103,8 +99,4 @@ def _about_server(name: str, server: "ServerCheck | None") -> Iterator[str]:
 
 def schema() -> None:
     """Print the JSON Schema of agent files, for an editor."""
-    import json
-
-    from ..config.schema import json_schema
-
     print(json.dumps(json_schema(), indent=2))

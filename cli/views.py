@@ -1,25 +1,26 @@
 """Runs, receipts and statistics as text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from time import time
 from typing import Any
 
 from ..analysis.stats import Percentile, Stats, time_spent
 from ..core.duration import format_duration
+from ..core.health import telling
 from ..core.receipt import Receipt
 from ..core.template import as_text
-from ..core.terminal import one_line
+from ..core.terminal import counted, dollars, exactly, one_line
 from ..history.dead_letters import DeadLetter
 from ..history.listing import RunSummary, iso
+from ..history.record import RunRecord
 from ..history.result import RunResult
-from .output import counted, dollars, exactly, say, table, tell
+from .output import say, table, tell
 
 _SLOWEST = 3
 _TAIL_LINES = 8
 
 
-def runs_table(runs: Sequence[RunSummary], *, unserved: Collection[str]) -> None:
-    """Print runs. `unserved` has the queues that no worker polls."""
+def runs_table(runs: Sequence[RunSummary]) -> None:
     if not runs:
         tell("No runs match.")
         return
@@ -27,9 +28,9 @@ def runs_table(runs: Sequence[RunSummary], *, unserved: Collection[str]) -> None
         (
             run.id,
             run.time,
-            _status(run, unserved),
+            _status(run),
             None if run.unreadable else run.steps,
-            None if run.unreadable else run.confidence,
+            None if run.unreadable else telling(run.confidence, run.stop_reason),
             dollars(run.usage.cost_usd),
             ",".join(run.failed_tools),
             "(unreadable: it has another key)" if run.unreadable else one_line(run.task, 50),
@@ -39,12 +40,12 @@ def runs_table(runs: Sequence[RunSummary], *, unserved: Collection[str]) -> None
     table(("ID", "STARTED", "STATUS", "STEPS", "CONFIDENCE", "COST", "FAILED TOOLS", "TASK"), rows)
 
 
-def _status(run: RunSummary, unserved: Collection[str]) -> str:
+def _status(run: RunSummary) -> str:
     if run.stop_reason:
         return run.stop_reason
     if run.waiting_for_approval:
         return "waiting for approval"
-    return "waiting for a worker" if run.queue in unserved else "running"
+    return "waiting for a worker" if run.waiting_for_worker else "running"
 
 
 def dead_letters_table(dead_letters: Sequence[DeadLetter]) -> None:
@@ -55,22 +56,29 @@ def dead_letters_table(dead_letters: Sequence[DeadLetter]) -> None:
     table(("ENTRY", "FILED", "TOOL", "FAILURE", "FELL BACK TO", "ERROR"), rows)
 
 
-def timeline(receipts: Sequence[Receipt]) -> None:
-    """Print one row for each attempt."""
+def timeline(receipts: Sequence[Receipt], record: RunRecord | None = None) -> None:
+    """Print one row for each attempt. With their run's `record`, each tool has its main argument."""
+    taken_back = set(record.taken_back if record else ())
     origin = min((receipt.started_at for receipt in receipts), default=0)
     rows = [
         (
             receipt.step,
             f"+{format_duration(receipt.started_at - origin)}",
-            receipt.tool if receipt.role in ("call", "model") else f"{receipt.tool} ({receipt.role})",
+            _what(receipt, record),
             receipt.attempt,
             f"{format_duration(receipt.duration_ms)} of {format_duration(receipt.budget.soft_ms)}",
             _with_doubt(f"{receipt.failure or receipt.result} {receipt.signal or ''}".strip(), receipt.outcome_unknown),
-            _decision(receipt),
+            "taken back by a reset" if taken_back and receipt in taken_back else _decision(receipt),
         )
         for receipt in sorted(receipts, key=lambda receipt: (receipt.step, receipt.started_at))
     ]
     table(("STEP", "AT", "WHAT", "TRY", "TOOK", "RESULT", "DECISION"), rows)
+
+
+def _what(receipt: Receipt, record: RunRecord | None) -> str:
+    if receipt.role not in ("call", "model"):
+        return f"{receipt.tool} ({receipt.role})"
+    return record.name_of(receipt.step, receipt.tool_use_id, receipt.tool) if record else receipt.tool
 
 
 def _with_doubt(result: str, outcome_unknown: bool) -> str:
@@ -84,21 +92,21 @@ def _decision(receipt: Receipt) -> str:
     return f"{receipt.decision}{target}: {receipt.reason}"
 
 
-def show_run(result: RunResult[Any], receipts: Sequence[Receipt], link: str | None) -> None:
-    """Print a run. `receipts` has those of its model and of its tools."""
-    steps = counted(result.steps, "step")
-    say(f"{result.id}: {result.stop_reason or 'running'} after {steps}, confidence {result.confidence}\n")
+def show_run(result: RunResult[Any], record: RunRecord, link: str | None) -> None:
+    """Print a run: its attempts, its last failures, and its facts."""
+    receipts = record.receipts
+    confidence = telling(result.confidence, result.stop_reason)
+    heading = f"{result.id}: {result.status} after {counted(result.steps, 'step')}"
+    say(f"{heading}, confidence {confidence}\n" if confidence else f"{heading}\n")
     if result.whole_from_step > 1:
         say(f"This is whole from step {result.whole_from_step}. Temporal no longer keeps the steps before it.\n")
-    timeline(receipts)
+    timeline(receipts, record)
     last_failures = {(one.tool, one.failure): one for one in receipts if one.failure and one.captured_tail}
     for failed in last_failures.values():
         tail = "\n".join(f"  {line}" for line in failed.captured_tail.splitlines()[-_TAIL_LINES:])
-        say(f"\n{failed.tool} failed ({failed.failure}) in step {failed.step}, ending with:\n{tail}")
+        say(f"\n{_what(failed, record)} failed ({failed.failure}) in step {failed.step}, ending with:\n{tail}")
     total = (result.ended_at or round(time() * 1000)) - result.started_at
-    spent = time_spent(receipts)
-    spent["waiting and overhead"] = max(0, total - sum(spent.values()))
-    shares = ", ".join(f"{name} {format_duration(ms)}" for name, ms in spent.items() if ms)
+    shares = ", ".join(f"{name} {format_duration(ms)}" for name, ms in time_spent(receipts, total).items())
     slowest = sorted(receipts, key=lambda receipt: -receipt.duration_ms)[:_SLOWEST]
     origin = result.forked_from
     approvals = [one for one in result.pending_approvals if not one.question]
@@ -110,7 +118,9 @@ def show_run(result: RunResult[Any], receipts: Sequence[Receipt], link: str | No
         ("time", f"{format_duration(total)}: {shares}"),
         (
             "slowest",
-            ", ".join(f"{one.tool} in step {one.step} ({format_duration(one.duration_ms)})" for one in slowest),
+            ", ".join(
+                f"{_what(one, record)} in step {one.step} ({format_duration(one.duration_ms)})" for one in slowest
+            ),
         ),
         ("usage", f"{result.usage.total_tokens:,} tokens {dollars(result.usage.cost_usd)}"),
         *(("to approve", f"{one.tool} {exactly(one.input)} (call {one.call})") for one in approvals),

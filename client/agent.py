@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from temporalio.client import Client
@@ -24,7 +24,7 @@ from ..core.outcome import Call, Json
 from ..core.tasks import alongside
 from ..history.dead_letters import DeadLetter
 from ..history.listing import RunSummary
-from ..history.result import Output, RunResult
+from ..history.result import RunResult
 from .attachments import Attachment
 from .checking import Check, check
 from .detached import Files, resume_detached, run_detached
@@ -34,11 +34,10 @@ from .hosting import Hosting
 from .runs import Runs
 from .schedules import Schedule, Schedules
 
-T = TypeVar("T")
 _SECTIONS = ("providers", "defaults", "classes", "failures", "mcp", "extends")
 
 
-class Agent(Generic[Output]):
+class Agent[Output = Any]:
     """An agent: a model, its tools and their budgets.
 
     `keys` are those under `agent` in an agent file, such as `model`, `system` and `max_steps`, and its sections
@@ -49,7 +48,7 @@ class Agent(Generic[Output]):
 
     def __init__(
         self,
-        tools: "Iterable[ToolLike | Agent[Any]]" = (),
+        tools: Iterable[ToolLike | Agent[Any]] = (),
         *,
         file: str | PathLike[str] | None = None,
         output_type: type[Output] | None = None,
@@ -77,19 +76,19 @@ class Agent(Generic[Output]):
         self._host(Hosting(definition, client=client))
 
     @classmethod
-    def from_file(cls, path: str | PathLike[str], **keys: Any) -> "Agent[Any]":
+    def from_file(cls, path: str | PathLike[str], **keys: Any) -> Agent[Any]:
         """The agent that a file defines. `keys` are those of `Agent()`, and beat the file's."""
         return cls(file=path, **keys)
 
     @classmethod
-    def of(cls, definition: Definition) -> "Agent[Any]":
+    def of(cls, definition: Definition) -> Agent[Any]:
         """The agent of a definition that is already loaded."""
         agent: Agent[Any] = cls.__new__(cls)
         agent._adapter = None
         agent._host(Hosting(definition))
         return agent
 
-    def hosted(self, hosting: Hosting) -> "Agent[Output]":
+    def hosted(self, hosting: Hosting) -> Agent[Output]:
         """A copy of this agent with other workers, or on another server."""
         agent = copy.copy(self)
         agent._host(hosting)
@@ -147,21 +146,29 @@ class Agent(Generic[Output]):
         *,
         attachments: Sequence[Attachment] | None = None,
         loosen: bool = False,
+        repeat_writes: bool = False,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
         """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message.
 
-        The run keeps an effect or an approval that is stricter than this agent's, unless `loosen` is set.
+        The run keeps an effect or an approval that is stricter than this agent's, unless `loosen` is set. One that a
+        reset has stopped is forked at that step, so the writes from there on need `repeat_writes`.
         """
         result = await self._runs.resume(
-            id, message, attachments=attachments, loosen=loosen, deps=deps, on_event=on_event
+            id,
+            message,
+            attachments=attachments,
+            loosen=loosen,
+            repeat_writes=repeat_writes,
+            deps=deps,
+            on_event=on_event,
         )
         return self._typed(result)
 
     async def fork(
         self,
-        id: str,
+        id: str | PathLike[str],
         *,
         at: int,
         new_id: str | None = None,
@@ -176,7 +183,7 @@ class Agent(Generic[Output]):
         """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`.
 
         It works in a new folder `into`, which is as that step found the workspace. Or `rewind` undoes the later steps
-        in place, with `force` even where someone else has changed a file.
+        in place, with `force` even where someone else has changed a file. `id` may be the file of an export.
         """
         result = await self._runs.fork(
             id,
@@ -320,7 +327,7 @@ class Agent(Generic[Output]):
         return ""
 
 
-def _json_form(output_type: type[T]) -> tuple[TypeAdapter[T], Json]:
+def _json_form[T](output_type: type[T]) -> tuple[TypeAdapter[T], Json]:
     try:
         adapter = TypeAdapter(output_type)
         return adapter, adapter.json_schema()
@@ -328,7 +335,7 @@ def _json_form(output_type: type[T]) -> tuple[TypeAdapter[T], Json]:
         raise TimewardError(f"output_type {output_type!r:.80} has no JSON form; use plain types or a model") from None
 
 
-def block_on(work: Coroutine[Any, Any, T]) -> T:
+def block_on[T](work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on a thread of its own, since a notebook's has a loop. An interrupt cancels it, and waits."""
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ThreadPoolExecutor(1) as thread:
         loop = runner.get_loop()

@@ -35,7 +35,7 @@ class Attachments:
     pages: Sequence[RawValue] = ()
 
     @staticmethod
-    def of(blocks: Sequence[Json]) -> "Attachments":
+    def of(blocks: Sequence[Json]) -> Attachments:
         if not blocks:
             return Attachments()
         address = digest(blocks, length=16)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.events import OnEvent
-from ..history.read import NotFoundError
 from ..history.record import RunRecord
 from ..history.result import RunResult
+from ..history.sources import NotFoundError
 from .agent import Agent
 from .runs import Runs
 from .starts import checked_id
@@ -25,7 +25,7 @@ class Chat:
 
     @staticmethod
     @asynccontextmanager
-    async def open(agent: Agent[Any], id: str | None) -> AsyncGenerator["Chat"]:
+    async def open(agent: Agent[Any], id: str | None) -> AsyncGenerator[Chat]:
         """Begin a chat, or pick one up. Tools stay warm between messages, and background jobs last until it is left."""
         chat = Chat(agent, checked_id(id, agent.name))
         hosting = agent.hosting

@@ -66,7 +66,7 @@ async def check(definition: Definition, *, connect: bool) -> Check:
     return found
 
 
-async def _discover(member: Definition, root: Definition) -> "Discovery":
+async def _discover(member: Definition, root: Definition) -> Discovery:
     from ..activities.tools.environment import ToolEnvironment
     from ..activities.tools.toolbox import Toolbox
 
@@ -80,7 +80,7 @@ async def _discover(member: Definition, root: Definition) -> "Discovery":
         await environment.pool.close()
 
 
-def _add(found: Check, discovery: "Discovery", prefix: str) -> None:
+def _add(found: Check, discovery: Discovery, prefix: str) -> None:
     for name, problem in discovery.problems.items():
         found.servers[prefix + name] = ServerCheck(error=problem)
     for name, listing in discovery.listings.items():

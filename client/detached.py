@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,18 +35,30 @@ async def run_detached(
 
 
 async def resume_detached(
-    run_id: str, message: str | None = None, *, file: Path | None = None, attachments: Files = ()
+    run_id: str,
+    message: str | None = None,
+    *,
+    file: Path | None = None,
+    attachments: Files = (),
+    repeat_writes: bool = False,
 ) -> str:
-    """Go on with a run, and return once that has begun."""
+    """Go on with a run. Returns, once that has begun, its ID, or after a reset that of its fork."""
     options = [f"--attach={path}" for path in attachments]
     options += [f"--file={file}"] if file else []
+    options += ["--yes"] if repeat_writes else []
     options += [] if message is None else ["--message=-"]
-    await _detach(run_id, ["resume", *options, "--", run_id], message or "")
-    return run_id
+    heard = await _detach(run_id, ["resume", *options, "--", run_id], message or "")
+    begun = re.search(r"^\[run\] (.+)\n", heard, re.MULTILINE)
+    return begun[1] if begun else run_id
 
 
-async def _detach(run_id: str, arguments: list[str], text: str) -> None:
-    """Start a command with no terminal. Raises its error if it refuses to begin."""
+async def redrive_detached(entry: str, by: str) -> None:
+    """Redrive a dead letter with its agent's file and code as they are now, and return once that has ended."""
+    await _detach(entry, ["dlq", "redrive", f"--by={by}", "--", entry], "", to_its_end=True)
+
+
+async def _detach(run_id: str, arguments: list[str], text: str, *, to_its_end: bool = False) -> str:
+    """Start a command with no terminal, and return what it has said. Raises its error if it refuses to begin."""
     folder = private_folder(home(), "logs")
     _prune(folder)
     with (folder / f"{digest(run_id)}.log").open("ab") as log, tempfile.TemporaryFile() as given:
@@ -57,14 +70,17 @@ async def _detach(run_id: str, arguments: list[str], text: str) -> None:
             said.seek(0, os.SEEK_END)
             process = subprocess.Popen(command, stdin=given, stdout=log, stderr=log, start_new_session=True)
             heard = ""
-            while process.poll() is None and "[run] " not in (heard := heard + said.read()):
+            while process.poll() is None and (to_its_end or "[run] " not in heard):
                 await asyncio.sleep(0.02)
+                heard += said.read()
             heard += said.read()
+    has_begun = to_its_end or "[run] " in heard or "[summary] " in heard
     if process.returncode is None:
         # Nobody waits for it, which `subprocess` would warn of.
         process.returncode = 0
-    elif process.returncode == _BAD_INPUT or not ("[run] " in heard or "[summary] " in heard):
+    elif process.returncode == _BAD_INPUT or not has_begun:
         raise TimewardError(heard.strip().removeprefix("timeward: ") or f"its worker exited with {process.returncode}")
+    return heard
 
 
 def _prune(folder: Path) -> None:

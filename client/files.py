@@ -18,8 +18,9 @@ from ..activities.workspace.store import Entry, PrunedError, Store
 from ..config.hidden import existing, hidden_paths
 from ..core.errors import TimewardError
 from ..core.terminal import encodable, listed
-from ..history.read import NotFoundError, read_run
+from ..history.read import read_run
 from ..history.record import RunRecord
+from ..history.sources import NotFoundError
 from ..worker.logs import logger
 
 _MOST_NEIGHBOURS = 50
@@ -67,6 +68,12 @@ class RunFiles:
     def has_snapshots(self) -> bool:
         """Whether any was taken, or was meant to be."""
         return self._first is not None or bool(self._gaps)
+
+    @property
+    def are_elsewhere(self) -> bool:
+        """Whether the run has changed files of which this machine has no snapshot."""
+        changed = any(receipt.changed for receipt in self._record.receipts if receipt.step >= self._first_step)
+        return changed and not self._first
 
     def neighbours(self) -> list[str]:
         """The other runs that have written in this run's workspace since it began, the latest first."""
@@ -131,7 +138,7 @@ class RunFiles:
         """The run's own. Raises `TimewardError` if it has written without snapshots here."""
         spans = [span for span in self._log.spans() if self._record.id in span.before.steps]
         opening = self._record.opening
-        is_elsewhere = any(receipt.changed for receipt in self._record.receipts if receipt.step >= self._first_step)
+        is_elsewhere = self.are_elsewhere
         if not spans and self._gaps:
             raise TimewardError(f"{self._record.id} has no snapshots: they failed, as its notice says")
         if not spans and (is_elsewhere or not (opening and opening.manifest.snapshots)):

@@ -1,4 +1,4 @@
-"""The files that a fork begins with, and what its model is told of them."""
+"""What a fork finds that its original has done since: writes that it may repeat, and files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,17 @@ from ..core.terminal import listed
 from .files import RunFiles
 
 _UNKNOWN = "Files in the workspace may be ahead of this conversation. Read a file before you rely on it."
+
+
+class RepeatsWritesError(TimewardError):
+    """A fork was not started, since it may repeat writes and nobody has agreed to that."""
+
+    def __init__(self, run: str, step: int, writes: list[str]) -> None:
+        remedy = "pass repeat_writes=True, or --yes, to go ahead"
+        super().__init__(f"{run} made writes that a fork may repeat: {listed(writes)}; {remedy}")
+        self.run = run
+        self.step = step
+        self.writes = writes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +47,7 @@ class ForkFiles:
                 "The copy has no .git folder, and no files that git ignores."
             )
         if not (self.rewind or files.has_snapshots):
-            return ""
+            return _UNKNOWN if files.are_elsewhere else ""
         try:
             undo = files.undo(self.step, force=self.force, dry_run=not self.rewind)
         except TimewardError:

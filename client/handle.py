@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any
 
 from ..core.events import Event, OnEvent
 from ..core.journal import Approval
 from ..core.outcome import Json
-from ..history.result import Output, RunResult
+from ..history.result import RunResult
 from .runs import Runs
 
 
-class RunHandle(Generic[Output]):
+class RunHandle[Output = Any]:
     """A run, from any process. Everything here works while the run has no worker, and takes effect once it has one."""
 
     def __init__(self, id: str, runs: Runs | None = None, parse: Callable[[Any], Output] | None = None) -> None:
@@ -70,7 +70,7 @@ class RunHandle(Generic[Output]):
         return await self._runs.decide(self.id, call, approved=False, by=by, note=note)
 
 
-def typed(result: RunResult[Any], parse: Callable[[Any], Output] | None) -> RunResult[Output]:
+def typed[Output](result: RunResult[Any], parse: Callable[[Any], Output] | None) -> RunResult[Output]:
     """The result with its output as a value of the agent's output type, if the model has given its answer."""
     if parse and result.stop_reason == "end_turn" and result.messages:
         return replace(result, output=parse(result.output))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 from uuid import uuid4
 
 from temporalio.client import Client
@@ -22,8 +22,6 @@ from ..worker.connection import Connection, connect
 from ..worker.polling import Duty, Polling, polling
 from ..worker.worker import AgentWorker
 from .lending import Lender
-
-T = TypeVar("T")
 
 
 class Hosting:
@@ -199,7 +197,7 @@ class Hosting:
             await worker.close()
 
     @asynccontextmanager
-    async def _borrow(
+    async def _borrow[T](
         self, lender: Lender[T], key: Hashable, make: Callable[[], AbstractAsyncContextManager[T]]
     ) -> AsyncGenerator[T]:
         if self._warm and key not in self._kept:

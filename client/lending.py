@@ -4,20 +4,17 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
 @dataclass
-class _Loan(Generic[T]):
+class _Loan[T]:
     value: T | None = None
     users: int = 0
     starting: asyncio.Lock = field(default_factory=asyncio.Lock)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
 
 
-class Lender(Generic[T]):
+class Lender[T]:
     """Makes a thing for its first user, and closes it after its last. Each event loop has things of its own."""
 
     def __init__(self) -> None:

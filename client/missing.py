@@ -4,14 +4,14 @@ import shlex
 from functools import partial
 
 from ..history.record import RunRecord
-from ..history.result import Wait
+from ..history.result import A_WORKER, Wait
 from ..worker import places
 from ..worker.connection import Connection
 
 
 async def missing_workers(connection: Connection, record: RunRecord) -> list[Wait]:
     """One `Wait` for each queue that an open run needs and that nobody polls."""
-    if not record.running:
+    if not record.running or record.reset:
         return []
     placement = record.placement
     resume = f"`timeward resume {shlex.quote(record.id)}`"
@@ -21,17 +21,17 @@ async def missing_workers(connection: Connection, record: RunRecord) -> list[Wai
         if placement.standing:
             place = places.recall(connection.home, place=placement.place)
             remedy = f"start one with {_worker_command(place or places.recall(connection.home, queue=placement.queue))}"
-        return [Wait(f"a worker: no worker is listening on {placement.queue}", remedy)]
+        return [Wait(f"{A_WORKER}: no worker is listening on {placement.queue}", remedy)]
     if (queue := record.tool_queue) and not await has_worker(queue, activities=True):
         place = places.recall(connection.home, queue=queue)
         where = f"in {place.workspace}" if place else "on that host, in the workspace where the run began"
         remedy = f"start one with {_worker_command(place)} {where}"
-        return [Wait(f"a worker that has its files: no worker is listening on {queue}", remedy)]
+        return [Wait(f"{A_WORKER} that has its files: no worker is listening on {queue}", remedy)]
     queue = record.opening and record.opening.revision_queue
     redirected = any(activity.queue == queue for activity in record.last.open_activities.values())
     if queue and redirected and not await has_worker(queue, activities=True):
         remedy = "start a worker with the newer file; without one, the run soon takes up the tools of those there are"
-        return [Wait("a worker that has its version of the tools", remedy)]
+        return [Wait(f"{A_WORKER} that has its version of the tools", remedy)]
     return []
 
 

@@ -1,9 +1,10 @@
 """Reading runs and dead letters. None of this needs a worker."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, get_args
 
 from temporalio.client import Client
@@ -15,14 +16,21 @@ from ..core.events import OnEvent
 from ..core.health import Confidence
 from ..core.journal import StopReason
 from ..core.outcome import Failure
+from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW
+from ..core.receipt import Receipt
 from ..history.dead_letters import DeadLetter, dead_letter_of, list_dead_letters
+from ..history.family import read_family
 from ..history.follow import Position, follow
-from ..history.listing import Filter, RunSummary, list_runs
+from ..history.listing import Filter, RunSummary, each, list_runs, own_receipts
 from ..history.read import read_run, until_closed
 from ..history.record import RunRecord
 from ..history.result import RunResult, Wait, result_of
+from ..history.sources import Archive, Source
 from .hosting import Hosting
 from .missing import missing_workers
+from .opening import RunOrFile, open_run
+
+_MOST_REREAD = 50
 
 _CHOICES = {"stop_reason": get_args(StopReason), "confidence": get_args(Confidence), "failure": get_args(Failure)}
 
@@ -36,13 +44,24 @@ class RunReader:
     async def read(self, run_id: str, *, whole: bool = True) -> RunRecord:
         return await read_run(await self._client(), run_id, whole=whole)
 
+    async def open(self, run: RunOrFile) -> tuple[Source, RunRecord]:
+        """A run by its ID, or by the file of its export, and where it is read from."""
+        return await open_run(run, self._client)
+
     async def status(self, run_id: str) -> RunResult[Any]:
         """A run as it stands."""
-        return await self.result_of(await self.read(run_id))
+        return await self.result_of(await self._client(), await self.read(run_id))
 
-    async def result_of(self, record: RunRecord) -> RunResult[Any]:
-        result = result_of(record)
-        return replace(result, waiting_for=[*await self.missing_workers(record), *result.waiting_for])
+    async def result_of(self, source: Source, record: RunRecord) -> RunResult[Any]:
+        return result_of(record, () if isinstance(source, Archive) else await self.missing_workers(record))
+
+    async def receipts_of(self, runs: Iterable[RunOrFile]) -> dict[str, list[Receipt]]:
+        """By run, the attempts of these runs and of their sub-agents, with the redrives of their dead letters."""
+        found: dict[str, list[Receipt]] = {}
+        for run in runs:
+            for member in (await read_family(*await self.open(run))).members:
+                found[member.record.id] = [*own_receipts(member.record), *member.redrives]
+        return found
 
     async def missing_workers(self, record: RunRecord) -> list[Wait]:
         """The workers that a run waits for, and how to start each."""
@@ -70,7 +89,10 @@ class RunReader:
         until: datetime | None = None,
         limit: int | None = None,
     ) -> list[RunSummary]:
-        """The runs that match every filter given: open ones first, then the most recently ended."""
+        """The runs that match every filter given: open ones first, then the most recently ended.
+
+        With `waiting`, a dead letter is among them if its redrive waits for approval.
+        """
         _check_filters(stop_reason=stop_reason, confidence=confidence, failure=failure, since=since, until=until)
         if limit is not None and limit < 1:
             raise TimewardError("limit must be 1 or more")
@@ -84,6 +106,7 @@ class RunReader:
             running=running,
             since=since,
             until=until,
+            workflows=(RUN_WORKFLOW, DEAD_LETTER_WORKFLOW) if waiting else (RUN_WORKFLOW,),
         )
         connection = await self.hosting.connect()
         indexed = bool(wanted.on_memo) and await connection.indexed(register=False)
@@ -92,7 +115,20 @@ class RunReader:
             found.append(summary)
             if len(found) == limit:
                 break
-        return found
+        return await self._with_missing_workers(found)
+
+    async def _with_missing_workers(self, found: list[RunSummary]) -> list[RunSummary]:
+        """Mark the runs that have no worker. Their memos may be behind for good, so the first few are read."""
+        connection = await self.hosting.connect()
+        open_runs = [summary for summary in found if not summary.stop_reason]
+        queues = list({summary.queue for summary in open_runs})
+        served = dict(zip(queues, await each(queues, connection.has_worker), strict=True))
+        stranded = [summary for summary in open_runs if not served[summary.queue]]
+        marked = {summary.id: replace(summary, waiting_for_worker=True) for summary in stranded}
+        for record in await each(list(marked)[:_MOST_REREAD], partial(self.read, whole=False)):
+            state = record.state
+            marked[record.id] = replace(marked[record.id], steps=state.step, usage=state.usage)
+        return [marked.get(summary.id, summary) for summary in found]
 
     async def dead_letters(
         self,
@@ -108,9 +144,8 @@ class RunReader:
         wanted = {"agent": agent, "tool": tool, "failure": failure}
         return [
             found
-            for found in await list_dead_letters(await self._client())
+            for found in await list_dead_letters(await self._client(), run)
             if all(value in (None, getattr(found, name)) for name, value in wanted.items())
-            and (not run or f"{found.run}.".startswith(f"{run}."))
             and (not since or datetime.fromisoformat(found.time).timestamp() >= int(since.timestamp()))
         ]
 
@@ -121,7 +156,8 @@ class RunReader:
     async def _client(self) -> Client:
         return (await self.hosting.connect()).client
 
-    async def _exists(self, run_id: str) -> bool:
+    async def exists(self, run_id: str) -> bool:
+        """Whether the server has a run or a dead letter with this ID."""
         with suppress_if_closed():
             return bool(await (await self._client()).get_workflow_handle(run_id).describe())
         return False

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -15,20 +16,17 @@ from ..core.events import Event, OnEvent
 from ..core.manifest import server_of
 from ..core.outcome import Call, Json
 from ..core.placement import revision_queue, shared_placement
-from ..core.protocol import (
-    Discard,
-    Forked,
-    Loosen,
-    Redrive,
-    Send,
-    Start,
-)
+from ..core.protocol import Forked, Start
+from ..core.signals import NOTE_CHARS, Discard, Loosen, Redrive, Send
 from ..core.tasks import alongside
 from ..history.dead_letters import DeadLetter, dead_letter_of
+from ..history.family import read_family
 from ..history.follow import Position, follow
 from ..history.record import RunRecord
 from ..history.repeats import dead_letters_behind
+from ..history.resets import fork_of_reset, step_of_reset
 from ..history.result import RunResult
+from ..history.sources import Archive, Source
 from ..worker import places
 from ..worker.claims import Claims
 from ..worker.logs import logger
@@ -37,13 +35,15 @@ from ..worker.starting import send_attachments, start_execution
 from . import starts
 from .attachments import Attachment, Attachments, read_attachments
 from .files import RunFiles, Undo, gaps_of
-from .forking import ForkFiles
+from .forking import ForkFiles, RepeatsWritesError
 from .hosting import Hosting
+from .opening import RunOrFile
 from .reader import suppress_if_closed
 from .schedules import Schedules
 from .service import Need, has_standing_worker, serving
-from .steering import NOTE_CHARS, RunSteering, whoami
+from .steering import RunSteering, whoami
 from .waiting import start_and_wait, wait_from
+lazy from ..analysis.report import render_report
 
 File = str | PathLike[str] | None
 
@@ -56,7 +56,7 @@ class Runs(RunSteering):
     """
 
     @classmethod
-    def on(cls, hosting: Hosting) -> "Runs":
+    def on(cls, hosting: Hosting) -> Runs:
         """The runs on a hosting's server, with that hosting's agent and workers."""
         runs = cls()
         runs.hosting = hosting
@@ -116,7 +116,7 @@ class Runs(RunSteering):
         attached = await _read(attachments, agent)
         start = replace(start, attachments=attached.parcel)
         # Looking first spares a worker, and its API key, where the run is over.
-        if not (id and await self._exists(run_id)):
+        if not (id and await self.exists(run_id)):
             start = replace(start, placement=await self.hosting.placement_for(agent, deps))
             async with serving(self.hosting, _need(run_id, start, agent, deps)) as service:
                 is_ours = await start_and_wait(service, start, on_event, pages=attached.pages)
@@ -135,13 +135,15 @@ class Runs(RunSteering):
         attachments: Sequence[Attachment] | None = None,
         file: File = None,
         loosen: bool = False,
+        repeat_writes: bool = False,
         deps: Any = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Any]:
         """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message.
 
         A run keeps the stricter of its own effects and approvals and its agent's. With `loosen`, or with a `file` in
-        place of the remembered one, the agent's hold.
+        place of the remembered one, the agent's hold. A run that a reset has stopped is forked at that step, so the
+        writes from there on need `repeat_writes`.
         """
         message = message if message is None else starts.checked_text(message, "message")
         if attachments and message is None:
@@ -151,6 +153,22 @@ class Runs(RunSteering):
         done = False
         while not done:
             record = await self._resumable(run_id)
+            if record.reset and await self.exists(fork_of_reset(record)):
+                run_id = fork_of_reset(record)
+                continue
+            if record.reset:
+                if message is not None:
+                    raise TimewardError(f"{run_id} was reset; resume it with no message first")
+                return await self.fork(
+                    run_id,
+                    at=step_of_reset(record),
+                    new_id=fork_of_reset(record),
+                    repeat_writes=repeat_writes,
+                    file=file,
+                    loosen=loosen,
+                    deps=deps,
+                    on_event=on_event,
+                )
             if record.stop_reason == "end_turn" and message is None:
                 break
             order = await self._loosen(record, path) if path or loosen else None
@@ -167,7 +185,7 @@ class Runs(RunSteering):
 
     async def fork(
         self,
-        run_id: str,
+        run_id: RunOrFile,
         *,
         at: int,
         new_id: str | None = None,
@@ -183,17 +201,18 @@ class Runs(RunSteering):
         """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`.
 
         It works in a new folder `into`, which is as that step found the workspace. Or `rewind` undoes the later steps
-        in place, with `force` even where someone else has changed a file.
+        in place, with `force` even where someone else has changed a file. `run_id` may be the file of an export.
         """
         wanted = ForkFiles(step=at, into=Path(into).resolve() if into else None, rewind=rewind, force=force)
         wanted.check()
-        record = await self._stopped(run_id) if rewind else await self.read(run_id)
-        if (writes := await self.writes_of_fork(record, at)) and not repeat_writes:
-            remedy = "pass repeat_writes=True to go ahead"
-            raise TimewardError(f"{run_id} made writes that a fork may repeat: {', '.join(writes)}; {remedy}")
+        source, record = await self.original(run_id)
+        if rewind:
+            await self._check_stopped(record)
+        if (writes := await self.writes_of_fork(source, record, at)) and not repeat_writes:
+            raise RepeatsWritesError(record.id, at, writes)
         agent = self.hosting.definition or await self.hosting.definition_for(record, Path(file) if file else None)
         fork_id = starts.checked_id(new_id, agent.name)
-        if new_id and await self._exists(fork_id):
+        if new_id and await self.exists(fork_id):
             raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         files = await self._files(record)
         if rewind and not force:
@@ -208,18 +227,46 @@ class Runs(RunSteering):
         start = starts.fork_start(record, at, agent.name, await self.hosting.placement_for(agent, deps))
         if file or loosen:
             start = replace(start, loosen=Loosen(agent.revision, whoami()))
+        start, pages = starts.imported_fork(start, record, at) if isinstance(source, Archive) else (start, [])
         async with serving(self.hosting, _need(fork_id, start, agent, deps)) as service:
             start = replace(start, remark=await asyncio.to_thread(wanted.prepare, files, workspace))
             for entry in await dead_letters_behind(service.client, record):
                 await self._signal(entry, Forked(fork_id))
-            if not await start_and_wait(service, start, on_event, title=record.task):
+            if record.reset and record.running:
+                with suppress_if_closed():
+                    copy = service.client.get_workflow_handle(record.id, run_id=record.last.id)
+                    await copy.terminate(reason=f"the fork {fork_id} goes on from this reset")
+            if not await start_and_wait(service, start, on_event, title=record.task, pages=pages):
                 raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         return await self.status(fork_id)
 
-    async def writes_of_fork(self, record: RunRecord, at: int) -> list[str]:
+    async def original(self, run: RunOrFile) -> tuple[Source, RunRecord]:
+        """The run to fork. If this server has the run of an export, that is read, since it may have gone on."""
+        source, record = await self.open(run)
+        if isinstance(source, Archive):
+            with suppress(TimewardError):
+                if (its := await self.read(record.id)).state.trace == record.state.trace:
+                    return await self._client(), its
+        return source, record
+
+    async def writes_of_fork(self, source: Source, record: RunRecord, at: int) -> list[str]:
         """The writes that a fork at this step may repeat. Raises `TimewardError` if the run has no such step."""
         starts.check_forkable(record, at)
-        return [*await starts.redriven_writes(await self._client(), record, at), *starts.writes_from(record, at)]
+        return [*await starts.redriven_writes(source, record, at), *record.writes_from(at)]
+
+    async def report(self, run: RunOrFile) -> str:
+        """A run, or the file of its export, as one HTML page."""
+        return await self.report_of(*await self.open(run))
+
+    async def report_of(self, source: Source, record: RunRecord) -> str:
+        patch = b""
+        link = None
+        if not isinstance(source, Archive):
+            link = (await self.hosting.connect()).link(record.id)
+            with suppress(TimewardError):
+                patch = await asyncio.to_thread((await self._files(record)).diff, None)
+        result = await self.result_of(source, record)
+        return await asyncio.to_thread(render_report, await read_family(source, record), result, patch, link)
 
     # The files of a run, by the snapshots on this machine.
 
@@ -238,7 +285,9 @@ class Runs(RunSteering):
         """
         if redo and to is not None:
             raise TimewardError("give either a step to go back to, or redo")
-        files = await self._files(await self._stopped(run_id))
+        record = await self.read(run_id)
+        await self._check_stopped(record)
+        files = await self._files(record)
         if not (force or dry_run):
             await self._check_alone(files)
         return await asyncio.to_thread(files.undo, to, redo=redo, force=force, dry_run=dry_run)
@@ -254,15 +303,13 @@ class Runs(RunSteering):
                     remedy = "wait for its end, or pass --force, or force=True"
                     raise TimewardError(f"nothing was undone: {other} is running in the same workspace; {remedy}")
 
-    async def _stopped(self, run_id: str) -> RunRecord:
-        """A run that is not running, and is no part of one that is."""
-        record = await self.read(run_id)
+    async def _check_stopped(self, record: RunRecord) -> None:
+        """Refuse a run that is running, or is a part of one that is."""
         caller = record.start.caller
-        if record.running:
-            raise TimewardError(f"{run_id} is running; wait for its end, or use `timeward cancel {run_id}`")
-        if caller and await self._exists(caller.run):
-            await self._stopped(caller.run)
-        return record
+        if record.running and not record.reset:
+            raise TimewardError(f"{record.id} is running; wait for its end, or use `timeward cancel {record.id}`")
+        if caller and await self.exists(caller.run):
+            await self._check_stopped(await self.read(caller.run))
 
     # Settling a dead letter.
 
@@ -305,7 +352,7 @@ class Runs(RunSteering):
             async with alongside(until_over()):
                 await service.wait_for(ended.wait())
         after = await self.read(entry)
-        first = after.last.redrives.get(order.seen, order)
+        first = after.last.redrives.get(record.endings, order)
         if (first.input, first.force) != (order.input, order.force):
             how = "it failed, so give yours again" if after.running else "it has closed the entry"
             raise TimewardError(f"{entry}: a redrive by {first.by} with other options came first; {how}")
@@ -324,7 +371,7 @@ class Runs(RunSteering):
         async with serving(
             self.hosting, Need(run_id=entry, placement=record.placement, definition=no_tools)
         ) as service:
-            await self._order(entry, Discard(by or whoami(), note[:NOTE_CHARS]))
+            await self._order(entry, Discard(by=by or whoami(), note=note[:NOTE_CHARS]))
             await service.wait_for(self.until_ended(entry))
         return await self.dead_letter(entry)
 
@@ -414,7 +461,7 @@ class Runs(RunSteering):
     ) -> bool:
         """See an open run through, from where it is. Returns False if it has ended too soon for the message."""
         async with serving(self.hosting, need) as service:
-            if message is not None and not await self._signal(record.id, Send(uuid4().hex, message)):
+            if message is not None and not await self._signal(record.id, Send(id=uuid4().hex, text=message)):
                 return False
             if loosen:
                 await self._signal(record.id, loosen)

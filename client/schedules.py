@@ -20,7 +20,7 @@ from ..core.placement import Placement
 from ..core.protocol import RUN_WORKFLOW, Memo
 from ..core.terminal import one_line
 from ..workflows.clock import TASK_TIMEOUT
-from ..workflows.display import TASK_CHARS
+from ..workflows.page import TASK_CHARS, about_run, run_summary
 from ..workflows.payloads import MEMO, pack, unpack
 from . import starts
 from .hosting import Hosting
@@ -88,6 +88,8 @@ class Schedules:
             task_queue=placement.queue,
             task_timeout=TASK_TIMEOUT,
             memo={MEMO: pack(Memo(agent=agent.name, task=schedule.task))},
+            static_summary=run_summary(agent.name, schedule.task),
+            static_details=about_run("ID"),
         )
         policy = temporal.SchedulePolicy(overlap=temporal.ScheduleOverlapPolicy.SKIP)
         client = await self._client()
@@ -109,7 +111,7 @@ class Schedules:
         found = await self._describe(id)
         try:
             stored = unpack(_Stored, (await found.memo_value(MEMO, type_hint=RawValue)).payload)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise TimewardError(f"the schedule {id} is not timeward's, or was written with another key") from None
         zone = ZoneInfo(stored.schedule.tz)
         return replace(

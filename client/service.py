@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from temporalio.service import RPCError
 
@@ -17,7 +16,6 @@ from ..worker.connection import Connection
 from ..worker.polling import Duty, Polling
 from .hosting import Hosting
 
-T = TypeVar("T")
 _LOOK_EVERY_S = 2
 
 
@@ -38,7 +36,7 @@ class Need:
 
 
 @asynccontextmanager
-async def serving(hosting: Hosting, need: Need) -> AsyncGenerator["Service"]:
+async def serving(hosting: Hosting, need: Need) -> AsyncGenerator[Service]:
     """Find a run's workers, or start one, for as long as the block runs."""
     async with AsyncExitStack() as stack:
         service = Service(hosting, await hosting.connect(), need, stack)
@@ -76,7 +74,7 @@ class Service:
             standing.environment.deps if standing and need.deps is None and need.placement.standing else need.deps
         )
 
-    async def wait_for(self, work: Awaitable[T]) -> T:
+    async def wait_for[T](self, work: Awaitable[T]) -> T:
         """Await what the run's workers bring about. Raises `TimewardError` if the worker in this process fails."""
         async with alongside(self._keep_served(), self._keep_server()):
             return await work

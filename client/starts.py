@@ -11,28 +11,32 @@ from uuid import uuid4
 
 from pydantic_core import to_json
 from temporalio.client import Client
+from temporalio.common import RawValue
 
 from ..core import wire
 from ..core.digest import ID_CHARS
 from ..core.errors import TimewardError
 from ..core.journal import Approval, Attached
-from ..core.manifest import ON_END_CALL
 from ..core.outcome import Json
 from ..core.placement import Placement
-from ..core.protocol import MAX_TEXT_BYTES, Origin, Redriving, Settlement, Start, first_start
+from ..core.protocol import MAX_TEXT_BYTES, Origin, Parcel, Redriving, Settlement, Start, first_start
 from ..core.reading import read_as
+from ..core.signals import CORRECTION_BYTES
 from ..core.state import State
 from ..core.terminal import encodable
 from ..core.typed import problems_of, storable, validator_of
-from ..history.read import NotFoundError, read_run
+from ..history.dead_letters import status_of
+from ..history.read import read_run
 from ..history.record import RunRecord
 from ..history.repeats import redrives_in_doubt
+from ..history.sources import NotFoundError, Source
+from ..workflows.payloads import pages_of
 from .attachments import Attachments
 
 _CONTEXT_BYTES = 100_000
 _TEXT_AS_JSON_BYTES = 1_500_000
 _SETTLEMENT_BYTES = 250_000
-_CORRECTION_BYTES = 250_000
+_TASK_CHARS = 2000
 
 
 def checked_text(text: object, what: str) -> str:
@@ -64,7 +68,7 @@ def corrected(record: RunRecord, approval: Approval, arguments: object) -> Json:
     if record.last.failed_call:
         raise TimewardError(f"{record.id} is a dead letter; deny this, and use `timeward dlq redrive --input`")
     checked = checked_arguments(arguments)
-    if len(to_json(checked)) > _CORRECTION_BYTES:
+    if len(to_json(checked)) > CORRECTION_BYTES:
         raise TimewardError("input is over the limit of 250 KB")
     spec = record.opening and record.opening.manifest.tools.get(approval.tool)
     if spec and (problem := problems_of(validator_of(spec.schema), read_as(spec.schema, checked))):
@@ -163,6 +167,7 @@ def fork_start(record: RunRecord, step: int, agent: str, placement: Placement) -
         standings=before.state.standings,
         in_doubt=before.state.in_doubt,
         saw_mask=before.state.saw_mask,
+        only_errors=before.state.only_errors,
         context_tokens=before.conversation.tokens,
         context_bytes=before.state.context_bytes,
     )
@@ -179,35 +184,35 @@ def check_forkable(record: RunRecord, step: int) -> None:
         raise TimewardError(f"{record.id} has {steps}, so it cannot be forked at {step}")
 
 
-def writes_from(record: RunRecord, step: int) -> list[str]:
-    """The calls from a step on that may have changed the world. A fork undoes none, and may repeat them."""
-    writes: list[str] = []
-    # A fork tells of its own ending, which repeats nothing.
-    for receipt in (receipt for receipt in record.receipts if not receipt.tool_use_id.startswith(ON_END_CALL)):
-        ran = receipt.exit_code is not None or receipt.failure in (None, "tool_error", "lock_wait")
-        if receipt.step >= step and receipt.effect != "read" and (ran or receipt.outcome_unknown):
-            result = "outcome unknown" if receipt.outcome_unknown else receipt.failure or receipt.result
-            writes.append(f"{receipt.tool} in step {receipt.step} ({result})")
-    for write in record.writes:
-        if write.step >= step and not write.receipt:
-            writes.append(f"{write.began.tool} in step {write.step} (outcome unknown)")
-    return list(dict.fromkeys(writes))
+def imported_fork(start: Start, record: RunRecord, step: int) -> tuple[Start, list[RawValue]]:
+    """The input of a fork whose original is not on the server, and the pages that hold its conversation."""
+    before = RunRecord(record.executions, before_step=step)
+    assert before.opening
+    earlier = replace(
+        before.opening,
+        task=record.task[:_TASK_CHARS],
+        messages=before.conversation.messages,
+        user_messages=before.conversation.user_messages,
+    )
+    pages = pages_of(wire.dump(earlier), start.nonce)
+    return replace(start, imported=Parcel(start.nonce, len(pages))), pages
 
 
-async def redriven_writes(client: Client, record: RunRecord, step: int) -> list[str]:
+async def redriven_writes(source: Source, record: RunRecord, step: int) -> list[str]:
     """The writes of earlier steps that a fork's model would take for failed, though a redrive may have made them."""
     before = RunRecord(record.executions, before_step=step)
-    dead_letters = await _read_dead_letters(client, before.state.dead_letters)
+    dead_letters = await _read_dead_letters(source, before.state.dead_letters)
     writes = [write for its in dead_letters.values() for write in its.writes if write.may_be_made]
-    return list(dict.fromkeys(f"{write.began.tool} in step {write.step} (redriven)" for write in writes))
+    names = [(record.name_of(write.step, write.began.call, write.began.tool), write.step) for write in writes]
+    return list(dict.fromkeys(f"{name} in step {at} (redriven)" for name, at in names))
 
 
-async def _read_dead_letters(client: Client, entries: Iterable[str]) -> dict[str, RunRecord]:
+async def _read_dead_letters(source: Source, entries: Iterable[str]) -> dict[str, RunRecord]:
     """By ID, those of these dead letters that the server still keeps."""
     found: dict[str, RunRecord] = {}
     for entry in entries:
         with suppress(NotFoundError):
-            found[entry] = await read_run(client, entry)
+            found[entry] = await read_run(source, entry)
     return found
 
 
@@ -228,13 +233,14 @@ def _settlements(record: RunRecord, dead_letters: dict[str, RunRecord]) -> tuple
         if not (its := dead_letters.get(dead_letter)):
             found.append(Settlement(dead_letter=dead_letter, tool="", redriven=False))
             continue
-        if its.running and escalated:
+        is_open = status_of(its) == "open"
+        if is_open and escalated:
             remedy = f"first run `timeward dlq redrive {dead_letter}`, or `dlq discard`"
             raise TimewardError(f"{record.id} waits for an operator; {remedy}")
-        if its.running:
+        if is_open:
             continue
         closed_from_outside = Settlement(dead_letter=dead_letter, tool=its.failed_call.call.name, redriven=False)
-        settlement = its.last.settlement or closed_from_outside
+        settlement = next(filter(None, (one.settlement for one in its.executions)), closed_from_outside)
         size += len(wire.dump(settlement))
         if escalated or size <= _SETTLEMENT_BYTES or not found:
             found.append(settlement)

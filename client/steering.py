@@ -17,10 +17,10 @@ from ..core.protocol import (
     RUN_WORKFLOW,
     SIGNAL_NAMES,
     CancelCall,
-    Send,
     Signal,
     Start,
 )
+from ..core.signals import NOTE_CHARS, Send
 from ..history.read import UnreadableError
 from ..history.record import RunRecord
 from ..worker.logs import logger
@@ -33,7 +33,6 @@ from .service import Need, has_standing_worker, serving
 from .waiting import WIND_UP_S
 
 _UNREADABLE_WIND_UP_S = 10
-NOTE_CHARS = 10_000
 
 
 class RunSteering(RunReader):
@@ -44,7 +43,7 @@ class RunSteering(RunReader):
 
         A run that has ended in `end_turn` goes on, on its agent's standing workers.
         """
-        message = Send(uuid4().hex, starts.checked_text(text, "message"))
+        message = Send(id=uuid4().hex, text=starts.checked_text(text, "message"))
         # Another process may continue the run between the look and the deed. Then this sends again.
         while not await self._signal(run_id, message):
             record = await self._resumable(run_id)
@@ -208,5 +207,5 @@ class RunSteering(RunReader):
 def whoami() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except KeyError, OSError:
         return "operator"

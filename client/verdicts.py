@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from ..core.errors import TimewardError
 from ..core.journal import Approval
+from ..core.signals import ANSWER_CHARS
 from .starts import checked_text
-
-_ANSWER_CHARS = 30_000
 
 
 def meant(run_id: str, pending: Sequence[Approval], call: str | Approval | None, *, question: bool | None) -> Approval:
@@ -26,6 +25,6 @@ def meant(run_id: str, pending: Sequence[Approval], call: str | Approval | None,
 
 
 def checked_answer(text: object) -> str:
-    if isinstance(text, str) and not 0 < len(text.strip()) <= _ANSWER_CHARS:
-        raise TimewardError(f"an answer has 1 to {_ANSWER_CHARS:,} characters; the question still waits")
+    if isinstance(text, str) and not 0 < len(text.strip()) <= ANSWER_CHARS:
+        raise TimewardError(f"an answer has 1 to {ANSWER_CHARS:,} characters; the question still waits")
     return checked_text(text, "answer")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.common import RawValue
@@ -15,7 +15,6 @@ from ..history.read import until_closed
 from ..worker.starting import start_execution
 from .service import Service
 
-T = TypeVar("T")
 WIND_UP_S = 120
 """How long a caller waits for a cancelled run to end."""
 
@@ -50,7 +49,7 @@ async def _until_ended(client: Client, run_id: str, position: Position, on_event
         await until_closed(client, run_id)
 
 
-async def _cancelling_the_run_too(
+async def _cancelling_the_run_too[T](
     service: Service, waiting: Coroutine[Any, Any, T], started: Awaitable[object] | None = None
 ) -> T:
     """Await a run's end. A caller that is cancelled takes the run along, and a worker that fails does not."""

@@ -15,7 +15,7 @@ class Builtin:
     parameters: dict[str, Json]
     keys: Json = field(default_factory=Json)
 
-    def __call__(self, class_name: str | None = None, /, **keys: Any) -> "Builtin":
+    def __call__(self, class_name: str | None = None, /, **keys: Any) -> Builtin:
         return replace(self, keys={**self.keys, **({"class": class_name} if class_name else {}), **keys})
 
 

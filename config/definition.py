@@ -55,7 +55,7 @@ class Definition:
     """When the newest of its files was written, in milliseconds."""
     own_files: tuple[str, ...] = ()
     """Its file, those that it extends, and the modules of its Python tools."""
-    agents: dict[str, "Definition"] = field(default_factory=dict[str, "Definition"])
+    agents: dict[str, Definition] = field(default_factory=dict[str, "Definition"])
     """Sub-agents, by tool name. Tools that name the same file share one."""
     budget_only: dict[str, Tool] = field(default_factory=dict[str, Tool])
     """Entries that give a budget but nothing to execute."""
@@ -69,7 +69,7 @@ class Definition:
         return self.manifest.name
 
     @cached_property
-    def family(self) -> list["Definition"]:
+    def family(self) -> list[Definition]:
         """This agent and all its sub-agents, each once."""
         members = {id(member): member for agent in self.agents.values() for member in agent.family}
         return [self, *members.values()]
@@ -133,7 +133,7 @@ class Definition:
         places = [[base / Path(path).expanduser() for base in (self.workspace, self.folder)] for path in paths]
         return [Path(os.path.abspath(next(filter(os.path.exists, both), both[0]))) for both in places]
 
-    def transformed(self, change: Callable[["Definition"], "Definition"]) -> "Definition":
+    def transformed(self, change: Callable[[Definition], Definition]) -> Definition:
         """This agent with one change made to it and to each of its sub-agents."""
         done: dict[int, Definition] = {}
 
@@ -146,7 +146,7 @@ class Definition:
 
         return visit(self)
 
-    def moved(self, workspace: Path) -> "Definition":
+    def moved(self, workspace: Path) -> Definition:
         """The same agent in another workspace, with the sub-agents that share it."""
         if workspace == self.workspace:
             return self

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from ..core.outcome import Json
 
 Function = Callable[..., Any]
-F = TypeVar("F", bound=Function)
 _MARK = "__timeward__"
 
 
@@ -50,9 +49,9 @@ class ToolContext:
 
 
 @overload
-def tool(class_name: F, /) -> F: ...
+def tool[F: Function](class_name: F, /) -> F: ...
 @overload
-def tool(class_name: str | None = None, /, **keys: Any) -> Callable[[F], F]: ...
+def tool[F: Function](class_name: str | None = None, /, **keys: Any) -> Callable[[F], F]: ...
 def tool(class_name: Any = None, /, **keys: Any) -> Any:
     """Make a function a tool, of a class such as `"quick_read"`.
 
@@ -63,7 +62,7 @@ def tool(class_name: Any = None, /, **keys: Any) -> Any:
     if callable(class_name):
         return tool(**keys)(class_name)
 
-    def mark(function: F) -> F:
+    def mark[F: Function](function: F) -> F:
         setattr(function, _MARK, {**({"class": class_name} if class_name else {}), **keys})
         return function
 

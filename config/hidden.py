@@ -8,6 +8,8 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from .home import home as own_home
+
 _IN_HOME = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
     ".my.cnf", ".vault-token", ".terraform.d", ".password-store", ".boto", ".s3cfg", ".oci", ".env", ".mozilla",
@@ -40,6 +42,8 @@ def hidden_paths(timeward_home: Path) -> list[str]:
         *(os.environ[name] for name in _NAMED_BY if os.environ.get(name, os.devnull) not in ("", os.devnull)),
         *_OF_THE_SYSTEM,
         user_data_path("timeward"),
+        # The test kit has a home beside the user's own.
+        own_home(),
         timeward_home,
     ]
     return list(dict.fromkeys(os.path.abspath(path) for path in paths))

@@ -42,7 +42,7 @@ class Watch:
     """By path. None is a file that was not there."""
 
     @staticmethod
-    def begin(timeward_home: Path, paths: Iterable[str], by: str) -> "Watch":
+    def begin(timeward_home: Path, paths: Iterable[str], by: str) -> Watch:
         file = private_folder(timeward_home, _FOLDER) / f"{uuid4().hex}.json"
         watch = Watch(str(file), by, os.getpid(), {path: _digest_of(path) for path in paths})
         watch.save()

@@ -99,12 +99,12 @@ class Signature:
 class _Absent:
     """Stands for a name that is imported only for type checking, in whatever way a hint uses it."""
 
-    def _itself(self, *_: object) -> "_Absent":
+    def _itself(self, *_: object) -> _Absent:
         return self
 
     __getitem__ = __or__ = __ror__ = __call__ = _itself
 
-    def __getattr__(self, name: str) -> "_Absent":
+    def __getattr__(self, name: str) -> _Absent:
         if name.startswith("__"):
             raise AttributeError(name)
         return self

@@ -32,7 +32,7 @@ class TimeLeft:
     def ms(self) -> int:
         return min(self.task_ms, self.step_ms)
 
-    def after(self, spent_ms: int) -> "TimeLeft":
+    def after(self, spent_ms: int) -> TimeLeft:
         return TimeLeft(self.task_ms - spent_ms, self.step_ms - spent_ms)
 
 

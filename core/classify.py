@@ -64,7 +64,7 @@ def retry_after(headers: Mapping[str, str], now: float) -> int | None:
             return round(float(value) * unit)
     try:
         return max(0, round((parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - now) * 1000))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -22,7 +22,7 @@ class Conversation:
         self._replace(list(messages))
         self._make_room()
 
-    def copy(self) -> "Conversation":
+    def copy(self) -> Conversation:
         other = copy.copy(self)
         other.messages = list(self.messages)
         other.call_ids = set(self.call_ids)

@@ -46,7 +46,7 @@ class Gate:
     timeout_ms: int = 86_400_000
     rules: Rules | None = None
 
-    def is_met_by(self, gates: Iterable["Gate"]) -> bool:
+    def is_met_by(self, gates: Iterable[Gate]) -> bool:
         """Whether a call that has passed those gates has passed this one."""
         can_deny = self.by == "tool" or (self.rules and (self.rules.deny or self.rules.otherwise == "deny"))
         return any(

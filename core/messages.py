@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 from .outcome import Call, Json
 

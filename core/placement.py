@@ -11,7 +11,7 @@ class Project:
     folder: str
     """A digest of its path."""
 
-    def is_neighbour_of(self, other: "Project | None") -> bool:
+    def is_neighbour_of(self, other: Project | None) -> bool:
         """Whether the other is another project on the same host. On another host, any folder may hold a copy."""
         return other is not None and other.host == self.host and other.folder != self.folder
 

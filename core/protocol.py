@@ -9,10 +9,11 @@ from .health import Confidence
 from .journal import Approval, Entry, StopReason, Verdict
 from .manifest import Manifest
 from .messages import Message
-from .outcome import OUTPUT_CHARS, Call, Failure, Json, Outcome
+from .outcome import OUTPUT_CHARS, Call, Failure, Outcome
 from .placement import Placement, Project
 from .receipt import Receipt
 from .revision import FamilyTerms, Revision, Terms
+from .signals import Discard, Loosen, Redrive, Send
 from .state import State
 from .usage import Allowance, Usage
 from .wire import Tagged, by_kind
@@ -30,6 +31,7 @@ REJECTIONS = {
     "wrong_key": "the worker that took it has another key; give every worker the same TIMEWARD_ENCRYPTION_KEY",
     "copy": "its request is a copy of one that was served before; to go back in a run, use `timeward fork`",
     "old_format": "its request is in an older format",
+    "reset": "its request was made for another execution, as before a reset",
 }
 """Why a worker would not even look at a request, by the type of the error that it fails the activity with."""
 
@@ -72,18 +74,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Parcel:
-    """Stands for attachments, which are too large for an input. They follow it in pages, as signals."""
+    """Stands for what is too large for an input, such as attachments. That follows the input in pages, as signals."""
 
     digest: str
     pages: int
-
-
-@dataclass(frozen=True)
-class Send:
-    """A signal: a message for the model."""
-
-    id: str
-    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,16 +93,6 @@ class Settlement:
     arguments: str = ""
     """Those of the redrive, as JSON that may be cut short."""
     receipts: tuple[Receipt, ...] = ()
-
-
-@dataclass(frozen=True)
-class Loosen:
-    """A signal: an operator has named an agent file, whose effects and approvals now hold even if they are weaker."""
-
-    revision: str
-    by: str
-    queue: str | None = None
-    """Where the workers with that revision listen, if they are standing ones."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +124,8 @@ class Start:
     call: Call | None = None
     """For `exec`: the one call to make, with no model."""
     origin: Origin | None = None
+    imported: Parcel | None = None
+    """For the fork of an export: the `Opening` that its origin, which the server lacks, would have given."""
     rollover: bool = False
     """Continue-as-new: manifest and limits go on as they were."""
     caller: Caller | None = None
@@ -247,6 +233,18 @@ class FailedCall:
     forks: tuple[str, ...] = ()
     """Those that an earlier execution of this dead letter was told of."""
 
+    @property
+    def memo(self) -> Memo:
+        """What it is listed and filtered by. Its error stands in the place of a task."""
+        return Memo(
+            agent="/".join(self.agent),
+            task=self.error,
+            confidence="low",
+            failed_tools=(self.call.name,),
+            failure_classes=(self.failure,) if self.failure else (),
+            steps=self.step,
+        )
+
 
 # The other signals.
 
@@ -271,26 +269,6 @@ class Relay:
     approval: Approval | None = None
     verdict: Verdict | None = None
     result: WorkflowResult | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Redrive:
-    """A signal to a dead letter: run its call again."""
-
-    seen: int
-    """How many redrives the sender knew of, so that two sent at once run the tool once."""
-    by: str
-    input: Json | None = None
-    force: bool = False
-    loosen: Loosen | None = None
-
-
-@dataclass(frozen=True)
-class Discard:
-    """A signal to a dead letter: close without running the call."""
-
-    by: str
-    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -329,6 +307,7 @@ class Open(Tagged):
     """How long after its input was issued the execution started."""
     context: Any = None
     origin: Origin | None = None
+    imported: bool = False
     rollover: bool = False
     with_message: bool = False
     project: Project | None = None
@@ -371,7 +350,23 @@ class Unpack(Tagged):
     tag: ClassVar[str] = "unpack"
 
 
-_Work = Open | Reopen | Attempt | FindRepeat | Unpack
+@dataclass(frozen=True)
+class ShowRefusal(Tagged):
+    """The work of failing, so that a call that no worker was given has a red row in the UI too."""
+
+    tag: ClassVar[str] = "show_refusal"
+    failure: Failure
+    text: str
+
+
+@dataclass(frozen=True)
+class JudgeReset(Tagged):
+    """The work of finding out whether an execution that Temporal has reset may go on."""
+
+    tag: ClassVar[str] = "judge_reset"
+
+
+_Work = Open | Reopen | Attempt | FindRepeat | Unpack | ShowRefusal | JudgeReset
 Work = Annotated[_Work, by_kind(_Work)]
 
 
@@ -410,6 +405,8 @@ class Opening:
     """Where the tools run, if they need one host's files."""
     indexed: bool = False
     """The server has our search attributes."""
+    sealed: bool = False
+    """Payloads must be signed or encrypted, so a signal that a person types is refused."""
     family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     absent_terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
     """Of tools that the run has had. They hold again if such a tool comes back."""
@@ -442,6 +439,18 @@ class Declined:
     """Where the workers with those tools listen, if it knows."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ResetRuling:
+    """A worker's word on a reset."""
+
+    execution: str = ""
+    """What requests are to hold of the new execution's ID, if it may go on."""
+    objection: str = ""
+    """Why it may not."""
+    state: State | None = None
+    """As the run had it before the reset."""
+
+
 @dataclass(frozen=True)
 class Response:
     """The result of every activity."""
@@ -451,6 +460,7 @@ class Response:
     outcome: Outcome | None = None
     opening: Opening | None = None
     declined: Declined | None = None
+    ruling: ResetRuling | None = None
 
     @property
     def turned_away(self) -> bool:

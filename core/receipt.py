@@ -49,6 +49,11 @@ class Receipt:
     snapshot_failed: bool = False
 
     @property
+    def ran(self) -> bool:
+        """Whether the tool or the model began at all."""
+        return self.failure not in ("denied", "invalid_input") and (self.result != "cancelled" or self.duration_ms > 0)
+
+    @property
     def last_line(self) -> str:
         return self.captured_tail.rpartition("\n")[2]
 

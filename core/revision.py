@@ -24,10 +24,10 @@ class Revision:
     """When the worker started."""
     project: Project | None = None
 
-    def is_newer_than(self, other: "Revision") -> bool:
+    def is_newer_than(self, other: Revision) -> bool:
         return (self.changed_at, self.started_at) > (other.changed_at, other.started_at)
 
-    def is_foreign_to(self, other: "Revision") -> bool:
+    def is_foreign_to(self, other: Revision) -> bool:
         return self.project is not None and self.project.is_neighbour_of(other.project)
 
 
@@ -40,10 +40,10 @@ class Terms:
     confined: bool = False
 
     @staticmethod
-    def of(spec: ToolSpec) -> "Terms":
+    def of(spec: ToolSpec) -> Terms:
         return Terms(spec.policy.effect, spec.gates, spec.confined)
 
-    def with_those_of(self, other: "Terms") -> "Terms":
+    def with_those_of(self, other: Terms) -> Terms:
         """The stricter effect, and the gates of both."""
         more = tuple(gate for gate in other.gates if not gate.is_met_by(self.gates))
         return Terms(_stricter_effect(self.effect, other.effect), self.gates + more, self.confined or other.confined)

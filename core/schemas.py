@@ -100,7 +100,7 @@ def is_portable(pattern: str) -> bool:
     """Whether Python's `re` takes a pattern. The model APIs check schemas with it, and so does jsonschema."""
     try:
         re.compile(pattern)
-    except (re.error, OverflowError, RecursionError):
+    except re.error, OverflowError, RecursionError:
         return False
     return True
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from .attempt import MODEL_ROLES
 from .health import Confidence, Health, Standing, confidence
@@ -35,10 +34,10 @@ from .outcome import Failure
 from .receipt import Receipt
 from .usage import Allowance, Usage
 
-V = TypeVar("V")
 # The state has to fit one payload, however long the run.
 _MOST_REMEMBERED = 1000
 _MOST_FAILED_TOOLS = 25
+_NAMED_FAILURES = 5
 _RECENT = 12
 _REPEATS = 3
 
@@ -86,6 +85,10 @@ class State:
     """The fingerprints of the last calls, to notice a model that repeats itself."""
     failed_tools: tuple[str, ...] = ()
     failure_classes: tuple[Failure, ...] = ()
+    last_failures: tuple[str, ...] = ()
+    """In words, with their steps."""
+    only_errors: bool | None = None
+    """Whether every call has failed. None before the first."""
     message_ids: tuple[str, ...] = ()
     """Of the messages taken in, so that one sent twice counts once."""
     approvals: tuple[str, ...] = ()
@@ -93,7 +96,7 @@ class State:
 
     @property
     def confidence(self) -> Confidence:
-        return confidence(self.standings.values())
+        return "low" if self.only_errors else confidence(self.standings.values())
 
     @property
     def escalated(self) -> bool:
@@ -106,7 +109,7 @@ class State:
         """Whether one more call with this fingerprint shows that the model is going round in circles."""
         return self.recent[1 - _RECENT :].count(fingerprint) + 1 >= _REPEATS
 
-    def apply(self, entry: Entry) -> "State":
+    def apply(self, entry: Entry) -> State:
         """The state after one more entry."""
         match entry:
             case Attempted():
@@ -158,7 +161,7 @@ class State:
             case _:
                 return self
 
-    def _with_fresh_limits(self, granted: Granted) -> "State":
+    def _with_fresh_limits(self, granted: Granted) -> State:
         return replace(
             self,
             last_step=self.step + granted.steps,
@@ -173,20 +176,20 @@ class State:
             summary_failed=False,
         )
 
-    def _with_write_in_doubt(self, write: WriteBegan) -> "State":
+    def _with_write_in_doubt(self, write: WriteBegan) -> State:
         in_doubt = self.in_doubt
         for digest in (write.digest, *write.aliases):
             in_doubt = _with(in_doubt, digest, write.key)
         return replace(self, in_doubt=in_doubt)
 
-    def _after_verdict(self, verdict: Verdict) -> "State":
+    def _after_verdict(self, verdict: Verdict) -> State:
         return replace(
             self,
             approvals=tuple(token for token in self.approvals if token != verdict.token),
             unconfined_by=verdict.by if verdict.approved and verdict.for_run else self.unconfined_by,
         )
 
-    def _after_reply(self, reply: Replied) -> "State":
+    def _after_reply(self, reply: Replied) -> State:
         return replace(
             self,
             cut_offs=0,
@@ -195,20 +198,29 @@ class State:
             compacted_tokens=reply.context_tokens if self.compacted_tokens is None else self.compacted_tokens,
         )
 
-    def _after_attempt(self, receipt: Receipt) -> "State":
+    def _after_attempt(self, receipt: Receipt) -> State:
         state = self
         if receipt.usage:
             state = replace(state, usage=state.usage + receipt.usage, allowance=state.allowance.after(receipt.usage))
-        if receipt.failure and receipt.failure not in state.failure_classes:
-            state = replace(state, failure_classes=(*state.failure_classes, receipt.failure))
-        if receipt.failure and receipt.role not in MODEL_ROLES:
-            state = state._with_failed_tool(receipt.tool)
+        if receipt.failure:
+            state = state._after_failure(receipt, receipt.failure)
+        if receipt.role in ("call", "fallback", "redrive") and state.only_errors is not False and receipt.ran:
+            state = replace(state, only_errors=receipt.result != "ok")
         wrote = receipt.result == "ok" and receipt.effect in ("write", "destructive")
         if wrote and state.health and receipt.role in ("call", "fallback"):
             state = replace(state, health={tool: health.due_a_probe() for tool, health in state.health.items()})
         return state
 
-    def _after_answer(self, answer: Answered) -> "State":
+    def _after_failure(self, receipt: Receipt, failure: Failure) -> State:
+        named = f"{receipt.tool} ({failure}) in step {receipt.step}"
+        state = replace(
+            self,
+            failure_classes=tuple(dict.fromkeys((*self.failure_classes, failure))),
+            last_failures=tuple(dict.fromkeys((*self.last_failures, named)))[-_NAMED_FAILURES:],
+        )
+        return state if receipt.role in MODEL_ROLES else state._with_failed_tool(receipt.tool)
+
+    def _after_answer(self, answer: Answered) -> State:
         recent = self.recent
         if answer.fingerprint and self.would_repeat(answer.fingerprint):
             # The model is told now, and the count starts afresh.
@@ -228,13 +240,13 @@ class State:
             recent=recent,
         )
 
-    def _after_filing(self, filed: Filed) -> "State":
+    def _after_filing(self, filed: Filed) -> State:
         state = replace(self, dead_letters=_with(self.dead_letters, filed.dead_letter, filed.escalated))
         if filed.escalated and filed.digests:
             return replace(state, escalated_calls=_with(self.escalated_calls, filed.dead_letter, filed.digests))
         return state
 
-    def _after_settling(self, settled: Settled) -> "State":
+    def _after_settling(self, settled: Settled) -> State:
         state = replace(self, dead_letters=_without(self.dead_letters, settled.dead_letter))
         if not settled.redriven_tool:
             return state
@@ -244,19 +256,19 @@ class State:
             escalated_calls=_without(self.escalated_calls, settled.dead_letter),
         )
 
-    def _with_health(self, tool: str, health: Health) -> "State":
+    def _with_health(self, tool: str, health: Health) -> State:
         return replace(
             self, health=_without(self.health, tool) if health == Health() else {**self.health, tool: health}
         )
 
-    def _with_failed_tool(self, tool: str) -> "State":
+    def _with_failed_tool(self, tool: str) -> State:
         # These become a search attribute, which has a size limit, and a model can make up any name.
         if tool in self.failed_tools or not TOOL_NAME.fullmatch(tool.removesuffix(".approval")):
             return self
         return replace(self, failed_tools=(*self.failed_tools[1 - _MOST_FAILED_TOOLS :], tool))
 
 
-def _with(mapping: Mapping[str, V], key: str, value: V) -> dict[str, V]:
+def _with[V](mapping: Mapping[str, V], key: str, value: V) -> dict[str, V]:
     """A copy with one more item, and without the oldest if it is full."""
     copy = {**mapping, key: value}
     if len(copy) > _MOST_REMEMBERED:
@@ -264,5 +276,5 @@ def _with(mapping: Mapping[str, V], key: str, value: V) -> dict[str, V]:
     return copy
 
 
-def _without(mapping: dict[str, V], key: str | None) -> dict[str, V]:
+def _without[V](mapping: dict[str, V], key: str | None) -> dict[str, V]:
     return {other: value for other, value in mapping.items() if other != key} if key in mapping else mapping

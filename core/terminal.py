@@ -1,5 +1,6 @@
 """Text as a person would have seen it in a terminal, in a form that any API accepts."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -87,6 +88,12 @@ def inert(text: str) -> str:
     return _DIRECTION.sub("", shown)
 
 
+def exactly(value: object, indent: int | None = None) -> str:
+    """JSON in which nothing is invisible, for arguments that a person must judge."""
+    spelled = json.dumps(value, ensure_ascii=False, indent=indent)
+    return spelled if spelled.replace("\n", "").isprintable() else json.dumps(value, indent=indent)
+
+
 def one_line(text: str, width: int) -> str:
     line = " ".join(inert(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
@@ -98,6 +105,16 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters cut]\n{text[len(text) - half :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return ""
+    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.4f}"
 
 
 def listed(names: Sequence[str], *, of: int = 0) -> str:

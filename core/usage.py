@@ -21,7 +21,7 @@ class Usage:
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
@@ -43,16 +43,16 @@ class Allowance:
     def used_up(self) -> bool:
         return any(left is not None and left <= 0 for left in (self.tokens, self.cost_usd))
 
-    def after(self, usage: Usage) -> "Allowance":
+    def after(self, usage: Usage) -> Allowance:
         return Allowance(
             None if self.tokens is None else self.tokens - usage.total_tokens,
             None if self.cost_usd is None else round(self.cost_usd - (usage.cost_usd or 0), 9),
         )
 
-    def split(self, ways: int) -> "Allowance":
+    def split(self, ways: int) -> Allowance:
         return Allowance(self.tokens and -(-self.tokens // ways), self.cost_usd and self.cost_usd / ways)
 
-    def within(self, other: "Allowance") -> "Allowance":
+    def within(self, other: Allowance) -> Allowance:
         return Allowance(
             min((left for left in (self.tokens, other.tokens) if left is not None), default=None),
             min((left for left in (self.cost_usd, other.cost_usd) if left is not None), default=None),

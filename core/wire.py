@@ -1,13 +1,11 @@
 """Values as the readable JSON that history stores. Defaults are left out, so they are part of the format."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar, Union, cast, get_args
+from typing import Annotated, Any, ClassVar, Union, cast, get_args
 
 from pydantic import Discriminator, GetPydanticSchema, Tag, TypeAdapter, computed_field
 
 from .outcome import Json
-
-T = TypeVar("T")
 
 
 class Tagged:
@@ -41,11 +39,11 @@ def dump(value: object) -> bytes:
     return _adapter(type(value)).dump_json(value, exclude_defaults=True)
 
 
-def load(shape: type[T], data: bytes) -> T:
+def load[T](shape: type[T], data: bytes) -> T:
     return _adapter(shape).validate_json(data)
 
 
-def convert(shape: type[T], data: object) -> T:
+def convert[T](shape: type[T], data: object) -> T:
     return _adapter(shape).validate_python(data)
 
 

@@ -13,6 +13,8 @@ from .listing import Filter, each, iso
 from .read import read_run
 from .record import RunRecord
 
+Status = Literal["open", "redriven", "discarded", "cancelled"]
+
 
 @dataclass(frozen=True)
 class DeadLetter:
@@ -30,16 +32,32 @@ class DeadLetter:
     fallback: str | None
     """The tool that was called in its place, and may have done its work."""
     escalated: bool
-    status: Literal["open", "redriven", "discarded"]
+    status: Status
     receipts: tuple[Receipt, ...]
 
 
-async def list_dead_letters(client: Client) -> list[DeadLetter]:
-    """The open ones."""
-    query = Filter(running=True).query(DEAD_LETTER_WORKFLOW, indexed=False)
-    ids = dict.fromkeys([found.id async for found in client.list_workflows(query)])
-    records = await each(list(ids), lambda dead_letter: read_run(client, dead_letter))
-    return [dead_letter_of(record) for record in records if record.running]
+async def list_dead_letters(client: Client, run: str | None = None) -> list[DeadLetter]:
+    """The open ones, or only those of one run and its sub-agents."""
+    query = Filter(running=True, workflows=(DEAD_LETTER_WORKFLOW,)).query(indexed=False)
+    ids = [found.id async for found in client.list_workflows(query) if not run or found.id.startswith(f"{run}.")]
+    records = await each(list(dict.fromkeys(ids)), lambda dead_letter: read_run(client, dead_letter))
+    return [
+        dead_letter_of(record)
+        for record in records
+        if status_of(record) == "open" and (not run or run in (record.failed_call.run, *record.failed_call.above))
+    ]
+
+
+def status_of(record: RunRecord) -> Status:
+    """A dead letter that is cancelled counts as closed at once, though its workflow needs a worker to close."""
+    settlement = next(filter(None, (execution.settlement for execution in record.executions)), None)
+    if settlement:
+        return "redriven" if settlement.redriven else "discarded"
+    under_way = any(not write.receipt for write in record.writes)
+    if record.running and not record.reset and (under_way or not record.last.cancel_requested):
+        return "open"
+    succeeded = any(receipt.role == "redrive" and receipt.result == "ok" for receipt in record.receipts)
+    return "redriven" if succeeded else "cancelled"
 
 
 def dead_letter_of(record: RunRecord) -> DeadLetter:
@@ -48,7 +66,6 @@ def dead_letter_of(record: RunRecord) -> DeadLetter:
     redrives = [receipt for receipt in receipts if receipt.role == "redrive"]
     last_failure = next((receipt for receipt in reversed(redrives) if receipt.failure), None)
     under_way = any(not write.receipt for write in record.writes)
-    settlement = record.last.settlement
     return DeadLetter(
         id=record.id,
         run=failed.run,
@@ -61,6 +78,6 @@ def dead_letter_of(record: RunRecord) -> DeadLetter:
         error=one_line(last_failure.last_line, 300) if last_failure else failed.error,
         fallback=next((receipt.fallback for receipt in failed.receipts if receipt.fallback), None),
         escalated=failed.escalated,
-        status="open" if record.running else "redriven" if settlement and settlement.redriven else "discarded",
+        status=status_of(record),
         receipts=receipts,
     )

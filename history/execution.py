@@ -10,12 +10,11 @@ from typing import Literal
 from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import EventType, TimeoutType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
-from temporalio.converter import PayloadCodec, WorkflowSerializationContext
+from temporalio.converter import PayloadCodec
 
 from ..core import wire
 from ..core.attempt import Attempt
-from ..core.journal import Entry, Verdict
+from ..core.journal import Ended, Entry, Verdict
 from ..core.outcome import Json, Outcome
 from ..core.protocol import (
     DEAD_LETTER_WORKFLOW,
@@ -26,7 +25,7 @@ from ..core.protocol import (
     Forked,
     Open,
     Opening,
-    Redrive,
+    Parcel,
     Redriving,
     Request,
     Response,
@@ -34,6 +33,7 @@ from ..core.protocol import (
     Start,
     as_fired,
 )
+from ..core.signals import REPLIES, Approvals, Redrive, check_call, read_signal
 from ..workflows.payloads import PAGE_SIGNAL, Pages
 from .version1 import Version1, is_version1
 
@@ -61,10 +61,6 @@ _QUIET = {
     EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED,
     EventType.EVENT_TYPE_ACTIVITY_TASK_STARTED,
 }
-
-
-def codec_for(client: Client, run_id: str) -> PayloadCodec | None:
-    return client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run_id)).payload_codec
 
 
 @dataclass
@@ -99,6 +95,20 @@ class Child:
 
 
 @dataclass
+class Reset:
+    """Temporal has copied an execution up to some point, and has made the copy the run's latest."""
+
+    base: str
+    """The execution that was copied."""
+    copy: str
+    at: int
+    step: int
+    """The first step that the copy would take again, whole or in part."""
+    goes_on: bool = False
+    """The copy has been let go on. Until then it does nothing, and the run is what it was before."""
+
+
+@dataclass
 class Execution:
     """What the events of one execution say. Feed it in order; it may start in the middle."""
 
@@ -130,6 +140,7 @@ class Execution:
     redriving: dict[str, tuple[str, ...]] = field(default_factory=dict[str, tuple[str, ...]])
     """By dead letter, the writes that the run was last told a redrive may make."""
     children: dict[str, Child] = field(default_factory=dict[str, Child])
+    resets: list[Reset] = field(default_factory=list[Reset])
 
     cancel_requested: bool = False
     closed: Closing | None = None
@@ -139,10 +150,25 @@ class Execution:
     successor: str | None = None
     settlement: Settlement | None = None
     _pages: Pages = field(default_factory=Pages)
+    _approvals: Approvals = field(default_factory=Approvals)
 
     @property
     def moved(self) -> bool:
         return self.reason == MOVED
+
+    @property
+    def held_by(self) -> Reset | None:
+        """The reset that keeps it from doing anything, if one does."""
+        return self.resets[-1] if self.resets and not self.resets[-1].goes_on else None
+
+    @property
+    def last_step(self) -> list[Activity]:
+        """The activities from the last call to the model that had an outcome."""
+        activities = list(self.activities.values())
+        for index in reversed(range(len(activities))):
+            if (attempt := activities[index].attempt) and attempt.role == "model" and activities[index].outcome:
+                return activities[index:]
+        return activities
 
     @property
     def entries(self) -> Iterator[Entry]:
@@ -151,12 +177,20 @@ class Execution:
     @cached_property
     def attachments(self) -> tuple[Json, ...]:
         """The images and PDFs that came with its input. Read it only once no more of them can arrive."""
-        parcel = self.start and self.start.attachments
-        if not parcel or not self._pages.has(parcel.digest, parcel.pages):
-            return ()
-        return tuple(json.loads(self._pages.take(parcel.digest, parcel.pages)))
+        data = self._parcel(self.start and self.start.attachments)
+        return tuple(json.loads(data)) if data else ()
 
-    async def feed(self, events: Iterable[HistoryEvent]) -> "Execution":
+    @cached_property
+    def imported(self) -> Opening | None:
+        """For the fork of an export, what came with its input. Read it only once all of that has arrived."""
+        data = self._parcel(self.start and self.start.imported)
+        return wire.load(Opening, data) if data else None
+
+    def _parcel(self, parcel: Parcel | None) -> bytes:
+        has_come = parcel and self._pages.has(parcel.digest, parcel.pages)
+        return self._pages.take(parcel.digest, parcel.pages) if parcel and has_come else b""
+
+    async def feed(self, events: Iterable[HistoryEvent]) -> Execution:
         for event in events:
             await self.take(event)
         return self
@@ -193,14 +227,17 @@ class Execution:
                 return activity
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
                 signal = event.workflow_execution_signaled_event_attributes
-                self._signal(signal.signal_name, await self._decode(signal.input.payloads))
+                if len(signal.input.payloads) == 1:
+                    self._signal(signal.signal_name, await self._decode(signal.input.payloads))
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
                 await self._begin(event)
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
                 self.cancel_requested = True
-            case EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED:
-                # Temporal's reset copies a history into a new execution.
-                self.id = event.workflow_task_failed_event_attributes.new_run_id or self.id
+            case EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED if event.workflow_task_failed_event_attributes.new_run_id:
+                reset = event.workflow_task_failed_event_attributes
+                step = self.held_by.step if self.held_by else self._step_to_take_again()
+                self.resets.append(Reset(reset.base_run_id, reset.new_run_id, self.last_event_at, step))
+                self.id = reset.new_run_id
             case EventType.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED:
                 started = event.child_workflow_execution_started_event_attributes
                 if started.workflow_type.name == RUN_WORKFLOW:
@@ -233,6 +270,8 @@ class Execution:
         request = self.version1.request(data) if self.version1 else wire.load(Request, data)
         activity = Activity(request, scheduled.task_queue.name, self.last_event_at)
         self.activities[request.number] = self.open_activities[event.event_id] = activity
+        for entry in request.entries:
+            self._approvals.apply(entry)
         return activity
 
     async def _close_activity(self, scheduled: int, payloads: Sequence[Payload] = ()) -> Activity:
@@ -246,6 +285,10 @@ class Execution:
             if self.version1 or response.address == request.address:
                 activity.response = response
                 activity.never_began = bool(response.declined)
+        if self.held_by and (response := activity.response):
+            # The first release went on from a reset without asking anyone.
+            goes_on = response.outcome if self.version1 else response.ruling and not response.ruling.objection
+            self.held_by.goes_on = bool(goes_on)
         if activity.response and isinstance(request.work, Open):
             self.opening = self.opening or activity.response.opening
         return activity
@@ -271,9 +314,29 @@ class Execution:
             self.redriving[redriving.dead_letter] = redriving.digests
         elif self.version1:
             self.version1.signal(name, payload.data)
-        elif name == SIGNAL_NAMES[Redrive]:
-            order = wire.load(Redrive, payload.data)
-            self.redrives.setdefault(order.seen, order)
+        elif name in REPLIES:
+            reply = read_signal(REPLIES[name], payload.data)
+            verdict = self._approvals.verdict_of(reply, may_correct=not self.failed_call)
+            self.verdicts.setdefault(verdict.token, verdict)
+        elif name == SIGNAL_NAMES[Redrive] and self.failed_call:
+            order = read_signal(Redrive, payload.data)
+            check_call(order, self.failed_call.call.id)
+            ended = sum(isinstance(entry, Ended) for entry in self.entries)
+            self.redrives.setdefault(ended if order.seen is None else order.seen, order)
+
+    def _step_to_take_again(self) -> int:
+        """The step that is under way, or the next one if each call of the model's last reply has succeeded."""
+        if not self.start:
+            return self.failed_call.step if self.failed_call else 0
+        attempts = [(one.attempt, one.outcome) for one in self.last_step if one.attempt]
+        if not attempts:
+            # An execution may begin with calls that the one before has left open.
+            return self.start.state.step + (not self.start.rollover)
+        asked, replied = attempts[0]
+        calls = {call.id for call in replied.reply.calls} if replied and replied.reply else set[str]()
+        acting = [(attempt, outcome) for attempt, outcome in attempts if attempt.role in ("call", "fallback")]
+        succeeded = {attempt.call.id for attempt, outcome in acting if outcome and outcome.ok}
+        return max(attempts[-1][0].step, asked.step + bool(calls and calls <= succeeded))
 
     async def _close(self, event: HistoryEvent) -> None:
         self.closed = _CLOSINGS[event.event_type]

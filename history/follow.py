@@ -17,9 +17,10 @@ from ..core.protocol import Snapshot
 from ..core.tasks import alongside
 from ..workflows.payloads import unpack
 from . import live
-from .execution import Activity, Execution, codec_for
+from .execution import Activity, Execution
 from .read import ride_out, successor_of_moved
 from .record import RunRecord
+from .sources import codec_for
 
 _ASK_SERVER_S = 0.25
 _BETWEEN_POLLS_S = 0.02
@@ -35,7 +36,7 @@ class Position:
     event_id: int = 0
 
     @staticmethod
-    def end_of(record: RunRecord) -> "Position":
+    def end_of(record: RunRecord) -> Position:
         return Position(record.last.id, record.last.last_event_id)
 
 

@@ -2,26 +2,25 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus, WorkflowHistoryEventFilterType
 
 from ..core.errors import TimewardError
+from ..core.health import telling
 from ..core.journal import StopReason
-from ..core.protocol import RUN_WORKFLOW, Memo
+from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW, Memo
 from ..core.receipt import Receipt
 from ..workflows.display import ATTRIBUTES
 from ..workflows.payloads import MEMO, unpack
-from .execution import Execution, codec_for
+from .execution import Execution
 from .read import read_run
-from .record import stop_reason_from_outside
+from .record import RunRecord, stop_reason_from_outside
+from .sources import codec_for
 
-T = TypeVar("T")
-R = TypeVar("R")
 _AT_ONCE = 8
 _PLAIN = re.compile(r"[\w./ -]+", re.ASCII)
 
@@ -39,16 +38,20 @@ class Filter:
     running: bool = False
     since: datetime | None = None
     until: datetime | None = None
+    workflows: tuple[str, ...] = (RUN_WORKFLOW,)
+    failed: bool = False
+    """Only those whose workflow has failed or timed out."""
 
     @property
     def on_memo(self) -> dict[str, str | bool]:
         """The conditions on fields of a run's memo."""
         return {name: value for name in ATTRIBUTES if (value := getattr(self, name))}
 
-    def query(self, workflow: str, *, indexed: bool) -> str:
+    def query(self, *, indexed: bool) -> str:
         """A query that narrows the search. `admits` has the last word, so a value that needs quoting is left to it."""
-        status = "= 'Running'" if self.running else "!= 'ContinuedAsNew'"
-        terms = [f"WorkflowType = '{workflow}'", f"ExecutionStatus {status}"]
+        status = "= 'Running'" if self.running or self.waiting_for_approval else "!= 'ContinuedAsNew'"
+        status = "IN ('Failed', 'TimedOut')" if self.failed else status
+        terms = [f"WorkflowType IN ({', '.join(map(repr, self.workflows))})", f"ExecutionStatus {status}"]
         if self.since:
             since = self.since.astimezone(UTC).isoformat()
             terms.append(f"(CloseTime >= '{since}' OR ExecutionStatus = 'Running')")
@@ -63,6 +66,8 @@ class Filter:
         return " AND ".join(terms)
 
     def admits(self, memo: Memo) -> bool:
+        if self.confidence and not telling(memo.confidence, memo.stop_reason):
+            return False
         return all(_holds(getattr(memo, name), value) for name, value in self.on_memo.items())
 
 
@@ -74,6 +79,9 @@ class RunSummary(Memo):
     time: str
     """When its latest execution started."""
     queue: str
+    execution: str = ""
+    """Temporal's run ID of that execution."""
+    waiting_for_worker: bool = False
     unreadable: bool = False
     """It was written with a key that this machine lacks, so only its ID, its time and how it closed are known."""
 
@@ -82,7 +90,7 @@ def iso(ms: int) -> str:
     return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec="seconds")
 
 
-async def each(items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
+async def each[T, R](items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
     """Read a few items at a time. What has expired since it was listed, or is another key's, is left out."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -97,11 +105,11 @@ async def each(items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]
 
 async def list_runs(
     client: Client, wanted: Filter, *, indexed: bool = False, page_size: int = 1000
-) -> AsyncIterator[RunSummary]:
+) -> AsyncGenerator[RunSummary]:
     """The runs that match: open ones first, then the most recently closed."""
     seen: set[str] = set()
-    narrowed = (indexed and bool(wanted.on_memo)) or wanted.until
-    async for execution in client.list_workflows(wanted.query(RUN_WORKFLOW, indexed=indexed), page_size=page_size):
+    narrowed = (indexed and bool(wanted.on_memo)) or wanted.until or wanted.failed
+    async for execution in client.list_workflows(wanted.query(indexed=indexed), page_size=page_size):
         if execution.id in seen:
             continue
         seen.add(execution.id)
@@ -117,15 +125,25 @@ async def list_runs(
 
 
 async def list_receipts(client: Client, wanted: Filter) -> dict[str, list[Receipt]]:
-    """By run, those of attempts since the filter's time. What a fork took over from its original counts only there."""
+    """By run, those of attempts since the filter's time, with the redrives of its dead letters."""
     since_ms = wanted.since.timestamp() * 1000 if wanted.since else 0
 
     async def own(summary: RunSummary) -> tuple[str, list[Receipt]]:
         record = await read_run(client, summary.id)
-        first_step = (record.forked_from and record.forked_from.step) or 0
-        return summary.id, [one for one in record.receipts if one.started_at >= since_ms and one.step >= first_step]
+        run_id = record.last.failed_call.run if record.last.failed_call else record.id
+        return run_id, [receipt for receipt in own_receipts(record) if receipt.started_at >= since_ms]
 
-    return dict(await each([summary async for summary in list_runs(client, wanted)], own))
+    with_dead_letters = replace(wanted, workflows=(RUN_WORKFLOW, DEAD_LETTER_WORKFLOW))
+    found: dict[str, list[Receipt]] = {}
+    for run_id, receipts in await each([summary async for summary in list_runs(client, with_dead_letters)], own):
+        # A run that has heard of a redrive has its receipts too.
+        found[run_id] = list(dict.fromkeys((*found.get(run_id, ()), *receipts)))
+    return found
+
+
+def own_receipts(record: RunRecord) -> list[Receipt]:
+    """A run's receipts, without those that a fork took over from its original."""
+    return [receipt for receipt in record.receipts if receipt.step >= record.first_own_step]
 
 
 def _holds(found: object, wanted: object) -> bool:
@@ -144,6 +162,7 @@ async def _summary(client: Client, execution: WorkflowExecution) -> RunSummary:
         id=execution.id,
         time=iso(round(execution.start_time.timestamp() * 1000)),
         queue=execution.task_queue,
+        execution=execution.run_id,
         unreadable=not memo,
     )
     stop_reason = await _stop_reason(client, execution, summary.stop_reason)

@@ -1,4 +1,4 @@
-"""Reading a run from the server, across continue-as-new, resumption and forks."""
+"""Reading a run, across continue-as-new, resumption, forks and resets."""
 
 import asyncio
 from collections import OrderedDict
@@ -15,8 +15,9 @@ from temporalio.exceptions import TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..core.errors import TimewardError
-from .execution import MOVED, Execution, codec_for
+from .execution import MOVED, Execution, Reset
 from .record import RunRecord
+from .sources import NotFoundError, Source, begun_before, codec_for, fetch_events
 
 OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.UNKNOWN, RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED)
 _MOVE_S = 30
@@ -31,13 +32,6 @@ A closed execution never changes, so the next turn reads only itself.
 """
 
 
-class NotFoundError(TimewardError):
-    """The server has nothing under this ID."""
-
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f'nothing has the ID "{run_id}"; `timeward runs` and `timeward dlq list` show what there is')
-
-
 class UnreadableError(TimewardError):
     """The server has a workflow under this ID, but its payloads are not ours to read."""
 
@@ -47,7 +41,7 @@ class UnreadableError(TimewardError):
 
 
 async def read_run(
-    client: Client,
+    source: Source,
     run_id: str,
     execution_id: str | None = None,
     *,
@@ -61,43 +55,74 @@ async def read_run(
     """
     executions: list[Execution] = []
     earlier = None
-    async with aclosing(histories(client, run_id, execution_id)) as newest_first:
+    may_be_a_chat = isinstance(source, Client) and before_step is None and since is None
+    async with aclosing(histories(source, run_id, execution_id)) as newest_first:
         async for execution, _ in newest_first:
             executions.insert(0, execution)
             if not whole and _is_enough(execution, before_step, since):
                 break
             origin = execution.start and execution.start.origin
-            if origin and not origin.step and before_step is None and since is None:
+            if origin and not origin.step and may_be_a_chat and not execution.held_by:
                 earlier = _chats.get((origin.execution or "", whole))
             if earlier:
                 break
     if earlier:
         record = earlier.extended(executions)
     else:
-        original = await _original_of(client, executions[0]) if whole else None
+        original = await _original_of(source, executions[0]) if whole else None
         record = RunRecord(executions, before_step=before_step, original=original)
-    if before_step is None and since is None:
+    if whole and before_step is None:
+        await _add_what_was_taken_back(source, record, executions)
+    if may_be_a_chat:
         _remember(record, whole)
     return record
 
 
 async def histories(
-    client: Client, run_id: str, execution_id: str | None = None
+    source: Source, run_id: str, execution_id: str | None = None
 ) -> AsyncGenerator[tuple[Execution, list[HistoryEvent]]]:
-    """Each execution of a run that the server still keeps, with its events, newest first."""
-    execution, events = await _fetch(client, run_id, execution_id)
-    just_moved = execution.moved and time() - execution.last_event_at / 1000 < _MOVE_S
-    if just_moved and not execution_id and (successor := await successor_of_moved(client, run_id, execution.id)):
-        execution, events = await _fetch(client, run_id, successor)
+    """Each execution of a run that the source still keeps, with its events, newest first."""
+    execution, events = await _fetch(source, run_id, execution_id)
+    just_moved = execution.moved and time() - execution.last_event_at / 1000 < _MOVE_S and not execution_id
+    if (
+        just_moved
+        and isinstance(source, Client)
+        and (successor := await successor_of_moved(source, run_id, execution.id))
+    ):
+        execution, events = await _fetch(source, run_id, successor)
     while True:
         yield execution, events
         origin = execution.start and execution.start.origin
-        if not origin or origin.step:
-            return
         try:
-            execution, events = await _fetch(client, run_id, origin.execution)
+            if execution.held_by:
+                execution, events = await _replaced_by(source, run_id, execution.held_by)
+            elif origin and not origin.step:
+                execution, events = await _fetch(source, run_id, origin.execution)
+            else:
+                return
         except NotFoundError:
             return
+
+
+async def _replaced_by(source: Source, run_id: str, reset: Reset) -> tuple[Execution, list[HistoryEvent]]:
+    """The execution that was a run's latest until a reset. The reset may have copied a much older one."""
+    earlier = [one for one in await begun_before(source, run_id, reset.at) if one != reset.copy]
+    # The base is missing from that list if it is too new for it, or has expired.
+    for candidate in earlier[:1] if reset.base in earlier else [reset.base, *earlier[:1]]:
+        with suppress(NotFoundError):
+            execution, events = await _fetch(source, run_id, candidate)
+            while execution.successor:
+                execution, events = await _fetch(source, run_id, execution.successor)
+            return execution, events
+    raise NotFoundError(run_id)
+
+
+async def _add_what_was_taken_back(source: Source, record: RunRecord, executions: list[Execution]) -> None:
+    """Add the attempts that were made past the point of a reset that has gone on."""
+    for reset in (reset for execution in executions for reset in execution.resets if reset.goes_on):
+        with suppress(NotFoundError):
+            replaced, _ = await _replaced_by(source, record.id, reset)
+            record.take_back(await read_run(source, record.id, replaced.id), reset.step)
 
 
 async def read_tail(client: Client, run_id: str, execution_id: str, from_activity: int | None) -> Execution:
@@ -155,14 +180,10 @@ async def successor_of_moved(client: Client, run_id: str, execution_id: str) -> 
     return None
 
 
-async def _fetch(client: Client, run_id: str, execution_id: str | None) -> tuple[Execution, list[HistoryEvent]]:
-    try:
-        events = list((await client.get_workflow_handle(run_id, run_id=execution_id).fetch_history()).events)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND and run_id:
-            raise
-        raise NotFoundError(run_id) from None
-    execution = await _fed(Execution(codec_for(client, run_id), execution_id or ""), events)
+async def _fetch(source: Source, run_id: str, execution_id: str | None) -> tuple[Execution, list[HistoryEvent]]:
+    events = await fetch_events(source, run_id, execution_id)
+    execution = await _fed(Execution(codec_for(source, run_id), execution_id or ""), events)
+    execution.run_id = execution.run_id or run_id
     if not execution.start and not execution.failed_call:
         raise UnreadableError(run_id)
     return execution, events
@@ -178,19 +199,19 @@ async def _fed(execution: Execution, events: list[HistoryEvent]) -> Execution:
 
 def _is_enough(execution: Execution, before_step: int | None, since: int | None) -> bool:
     """Whether a record that begins with this execution has the state and the conversation that are asked for."""
-    if not execution.start or not execution.opening or execution.opening.borrowed:
+    if not execution.start or not execution.opening or execution.opening.borrowed or execution.held_by:
         return False
     reaches_step = before_step is None or execution.start.state.step < before_step
     return reaches_step and (since is None or execution.started_at <= since)
 
 
-async def _original_of(client: Client, first: Execution) -> RunRecord | None:
+async def _original_of(source: Source, first: Execution) -> RunRecord | None:
     """For a fork: its original, as the step of the fork found it, if the server still keeps that."""
     origin = first.start and first.start.origin
     if not origin or not origin.step or first.version1:
         return None
     with suppress(NotFoundError):
-        original = await read_run(client, origin.run, origin.execution, before_step=origin.step)
+        original = await read_run(source, origin.run, origin.execution, before_step=origin.step)
         if original.state.step == origin.step - 1:
             return original
     return None

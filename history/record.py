@@ -15,6 +15,7 @@ from ..core.journal import (
     Ended,
     Entry,
     Filed,
+    Replied,
     Retooled,
     Stepped,
     StopReason,
@@ -23,14 +24,24 @@ from ..core.journal import (
     WriteBegan,
     source_of,
 )
+from ..core.manifest import ON_END_CALL
 from ..core.messages import Message, append, open_calls
 from ..core.native import public
+from ..core.outcome import Call, Outcome
 from ..core.placement import Placement
 from ..core.protocol import FailedCall, Opening, Origin, Start
 from ..core.receipt import Receipt
 from ..core.state import State
-from .execution import Execution
+from ..core.template import main_argument
+from ..core.terminal import one_line
+from .execution import Execution, Reset
 from .unfinished import closing_entries
+
+_GROWING = (
+    "executions", "conversation", "messages", "journal", "calls", "receipts", "taken_back", "writes", "dead_letters",
+    "_approvals",
+)  # fmt: skip
+"""What a record adds to in place, as it folds."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,22 @@ class Write:
         return {self.began.digest, *self.began.aliases, self.began.fallback_digest or self.began.digest}
 
 
+@dataclass(frozen=True)
+class Noted:
+    """An entry of the journal, with its step, its time, and the outcome that it names as its source."""
+
+    step: int
+    at: int
+    entry: Entry
+    outcome: Outcome | None
+
+    @property
+    def answer(self) -> str:
+        """For `Answered`: what the model was told, without the runtime's remark."""
+        lead = self.entry.text if isinstance(self.entry, Answered) else ""
+        return "\n".join(filter(None, (lead, self.outcome and self.outcome.text)))
+
+
 class RunRecord:
     """A run, or a dead letter, as history has it."""
 
@@ -59,7 +86,7 @@ class RunRecord:
     state: State
 
     def __init__(
-        self, executions: Sequence[Execution], *, before_step: int | None = None, original: "RunRecord | None" = None
+        self, executions: Sequence[Execution], *, before_step: int | None = None, original: RunRecord | None = None
     ) -> None:
         """Fold executions, oldest first.
 
@@ -73,7 +100,14 @@ class RunRecord:
         """What the model would be sent next."""
         self.messages: list[Message] = []
         """All that was said, with the turns that compaction has replaced."""
+        self.inherited: list[Message] = []
+        """Those of `messages` that are from before the first entry of `journal`."""
+        self.journal: list[Noted] = []
+        self.calls: dict[tuple[int, str], Call] = {}
+        """By step and ID."""
         self.receipts: list[Receipt] = []
+        self.taken_back: list[Receipt] = []
+        """Those of `receipts` that a reset has left out of the conversation."""
         self.writes: list[Write] = []
         self.dead_letters: set[str] = set()
         """Each one that was open at some time in these executions."""
@@ -90,13 +124,31 @@ class RunRecord:
         self._original = original
         self._fold(executions, before_step)
 
-    def extended(self, executions: Sequence[Execution]) -> "RunRecord":
+    def extended(self, executions: Sequence[Execution]) -> RunRecord:
         """A new record, with later executions folded in."""
         other = copy.copy(self)
-        for name in ("executions", "conversation", "messages", "receipts", "writes", "dead_letters", "_approvals"):
+        for name in _GROWING:
             setattr(other, name, getattr(self, name).copy())
         other._fold(executions, None)
         return other
+
+    def take_back(self, replaced: RunRecord, step: int) -> None:
+        """Add the attempts that a run had made from a step on, before a reset had it take those steps again."""
+        known = set(self.receipts)
+        receipts = [receipt for receipt in replaced.receipts if receipt.step >= step and receipt not in known]
+        self.taken_back += receipts
+        self.receipts += receipts
+        self.calls = replaced.calls | self.calls
+
+    def name_of(self, step: int, call: str, tool: str) -> str:
+        """A tool with the main argument of one call to it."""
+        made = self.calls.get((step, call))
+        return f"{tool} {one_line(main_argument(made.input), 60) if made else ''}".strip()
+
+    @property
+    def reset(self) -> Reset | None:
+        """The reset that has stopped it, or that no worker has yet ruled on."""
+        return self.last.held_by
 
     @property
     def id(self) -> str:
@@ -138,6 +190,8 @@ class RunRecord:
     def stop_reason(self) -> StopReason | None:
         if self.running:
             return None
+        if self.reset and self.last.closed == "failed":
+            return "escalated"
         return self.ended.stop_reason if self.ended else stop_reason_from_outside(self.last)
 
     @property
@@ -153,7 +207,17 @@ class RunRecord:
     @property
     def sub_runs(self) -> list[str]:
         """The IDs of the runs of its sub-agents."""
-        return [child for execution in self.executions for child in execution.children]
+        return list(dict.fromkeys(child for execution in self.executions for child in execution.children))
+
+    @property
+    def first_own_step(self) -> int:
+        """The first step that it has not taken over from an original."""
+        return (self.forked_from and self.forked_from.step) or 0
+
+    @property
+    def steps_are_known(self) -> bool:
+        """False for the copy that a reset has made, if the executions that it replaced are gone."""
+        return not self.executions[0].held_by
 
     @property
     def whole_from_step(self) -> int:
@@ -165,12 +229,35 @@ class RunRecord:
             return 1
         return first.start.state.step + 1
 
+    def writes_from(self, step: int) -> list[str]:
+        """The calls from a step on that may have changed the world. To take those steps again may repeat them."""
+        writes: list[tuple[int, str, str, str]] = []
+        # A run that goes on tells of its own ending, which repeats nothing.
+        for receipt in (receipt for receipt in self.receipts if not receipt.tool_use_id.startswith(ON_END_CALL)):
+            ran = receipt.exit_code is not None or receipt.failure in (None, "tool_error", "lock_wait")
+            if receipt.effect != "read" and (ran or receipt.outcome_unknown):
+                result = "outcome unknown" if receipt.outcome_unknown else receipt.failure or receipt.result
+                writes.append((receipt.step, receipt.tool_use_id, receipt.tool, result))
+        writes += [
+            (one.step, one.began.call, one.began.tool, "outcome unknown") for one in self.writes if not one.receipt
+        ]
+        named = (
+            f"{self.name_of(at, call, tool)} in step {at} ({result})" for at, call, tool, result in writes if at >= step
+        )
+        return list(dict.fromkeys(named))
+
     @property
     def pending_approvals(self) -> list[Approval]:
         return [approval for token, approval in self._approvals.items() if token not in self.last.verdicts]
 
     def _fold(self, executions: Sequence[Execution], before_step: int | None) -> None:
         for execution in executions:
+            if execution.held_by and self.executions:
+                # The copy has done nothing, so all stays as the execution before it has left it.
+                self.executions.append(execution)
+                self.last = execution
+                self.ended = None
+                continue
             self._begin(execution)
             for activity in execution.activities.values():
                 for entry in activity.request.entries:
@@ -191,6 +278,10 @@ class RunRecord:
         else:
             self.state = self.start.state
         self.dead_letters.update(self.state.dead_letters)
+        if failed := execution.failed_call:
+            self.calls[failed.step, failed.call.id] = failed.call
+        elif self.start.call:
+            self.calls[1, self.start.call.id] = self.start.call
         if not (opening := execution.opening):
             return
         if not self.opening:
@@ -209,22 +300,30 @@ class RunRecord:
         if self._original:
             self.messages = list(self._original.messages)
             self.receipts = list(self._original.receipts)
-        elif execution.version1:
+            self.inherited = self._original.inherited
+            self.journal = list(self._original.journal)
+            self.calls |= self._original.calls
+            return
+        if execution.version1:
             self.messages = list(execution.version1.inherited or opening.messages)
             self.receipts = list(execution.version1.inherited_receipts)
         else:
             for message in opening.messages:
                 append(self.messages, message["role"], public(message["content"]))
+        self.inherited = list(self.messages)
 
     def _apply(self, entry: Entry, at: int) -> None:
         source = self.last.activities.get(source_of(entry) or 0)
         outcome = source and source.outcome
         self.state = self.state.apply(entry)
+        self.journal.append(Noted(self.state.step, at, entry, outcome))
         if added := self.conversation.apply(entry, outcome):
             append(self.messages, added["role"], public(added["content"]))
         match entry:
             case Attempted():
                 self._take_receipt(entry.receipt)
+            case Replied() if outcome and outcome.reply:
+                self.calls |= {(self.state.step, call.id): call for call in outcome.reply.calls}
             case WriteBegan():
                 self.writes.append(Write(self.state.step, entry, at))
             case Stepped():

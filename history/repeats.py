@@ -10,8 +10,9 @@ from temporalio.client import Client
 from ..core.journal import Ended
 from ..core.messages import open_calls
 from ..core.protocol import FindRepeat
-from .read import NotFoundError, read_run
+from .read import read_run
 from .record import RunRecord, Write
+from .sources import NotFoundError
 
 _SIGNAL_S = 2
 _UNKNOWN = "it can no longer be known whether this write was made since, as Temporal has dropped the history of {}"

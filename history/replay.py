@@ -6,7 +6,6 @@ from itertools import zip_longest
 from typing import Any
 
 from temporalio import workflow
-from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime
 from temporalio.worker import (
@@ -26,8 +25,9 @@ from ..workflows.agent import AgentWorkflow
 from ..workflows.dead_letter import DeadLetterWorkflow
 from ..workflows.payloads import unpack
 from .execution import Execution
-from .export import Stored
+from .read import read_run
 from .record import RunRecord
+from .sources import Archive
 
 _SHOWN_CHARS = 400
 
@@ -47,19 +47,21 @@ class Replay:
         return any(execution.version1 for execution in self.record.executions)
 
 
-async def replay(stored: Stored, converter: DataConverter, runtime: Runtime, break_at: int | None = None) -> Replay:
+async def replay(
+    archive: Archive, run_id: str, converter: DataConverter, runtime: Runtime, break_at: int | None = None
+) -> Replay:
     """Replay each execution, and compare every decision with the recorded one."""
-    record = await _record(stored, converter)
+    record = await read_run(archive, run_id)
     steps = {entry.step: one for one in record.executions for entry in one.entries if isinstance(entry, Stepped)}
     if break_at is not None and break_at not in steps:
         raise TimewardError(f"this history has no step {break_at}; its last is {record.state.step}")
-    before = await _record(stored, converter, before_step=break_at) if break_at else record
+    before = await read_run(archive, run_id, before_step=break_at) if break_at else record
 
     def at_step(step: int) -> None:
         if step == break_at:
             _debug(before, step)
 
-    for history, execution in zip(stored.histories, record.executions, strict=True):
+    for execution in record.executions:
         if execution.version1:
             if break_at and steps[break_at] is execution:
                 at_step(break_at)
@@ -72,6 +74,7 @@ async def replay(stored: Stored, converter: DataConverter, runtime: Runtime, bre
             runtime=runtime,
             debug_mode=True,
         )
+        history = await archive.history(run_id, execution.id)
         failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
         if judge.difference or failure:
             return Replay(record, max(1, judge.step), judge.difference or str(failure))
@@ -118,21 +121,6 @@ class _Judge(Interceptor):
             if isinstance(now, Stepped):
                 self.step = now.step
                 self._at_step(now.step)
-
-
-async def _record(stored: Stored, converter: DataConverter, before_step: int | None = None) -> RunRecord:
-    executions = [await _read(history, converter) for history in stored.histories]
-    origin = executions[0].start and executions[0].start.origin
-    original = await _record(stored.original, converter, origin.step) if stored.original and origin else None
-    return RunRecord(executions, before_step=before_step, original=original)
-
-
-async def _read(history: WorkflowHistory, converter: DataConverter) -> Execution:
-    execution = await Execution(converter.payload_codec).feed(history.events)
-    if not execution.start and not execution.failed_call:
-        raise TimewardError("this is not the history of a timeward run, or it is encrypted with another key")
-    execution.run_id = execution.run_id or history.workflow_id
-    return execution
 
 
 def _shown(value: object) -> str:

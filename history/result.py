@@ -1,11 +1,9 @@
 """A run as users see it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
-
-from typing_extensions import TypeVar
+from typing import Any
 
 from ..core import wire
 from ..core.attempt import MODEL_ROLES
@@ -18,8 +16,10 @@ from ..core.receipt import Receipt
 from ..core.typed import parse_answer
 from ..core.usage import Usage
 from .record import RunRecord
+from .resets import account_of_reset, step_of_reset
 
-Output = TypeVar("Output", default=Any)
+A_WORKER = "a worker"
+"""How the wait for one begins."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class RunResult(Generic[Output]):
+class RunResult[Output = Any]:
     """A run as it stands. `stop_reason` is None while it runs."""
 
     id: str
@@ -57,13 +57,22 @@ class RunResult(Generic[Output]):
     """Temporal has dropped the receipts and messages of the steps before this one."""
     waiting_for: list[Wait] = field(default_factory=list[Wait])
 
+    @property
+    def status(self) -> str:
+        """In a few words: how it ended, or what keeps it from running."""
+        if self.stop_reason:
+            return self.stop_reason
+        if any(wait.what.startswith(A_WORKER) for wait in self.waiting_for):
+            return "waiting for a worker"
+        return "waiting for a person" if self.pending_approvals else "running"
+
     def to_dict(self) -> Json:
         """What `--json` prints."""
         return {**wire.plain(self), "messages": self.messages}
 
 
-def result_of(record: RunRecord) -> RunResult[Any]:
-    """All that history alone says of a run."""
+def result_of(record: RunRecord, missing_workers: Sequence[Wait] = ()) -> RunResult[Any]:
+    """All that history says of a run. While it has `missing_workers`, none of its attempts is running."""
     # Calls that overlap finish in any order; their receipts are given in call order.
     places = {block["id"]: place for place, block in enumerate(blocks_of(record.messages, "tool_use"))}
     tools = [receipt for receipt in record.receipts if receipt.role not in MODEL_ROLES]
@@ -90,7 +99,7 @@ def result_of(record: RunRecord) -> RunResult[Any]:
         started_at=record.executions[0].started_at,
         ended_at=None if record.running else record.last.last_event_at,
         whole_from_step=record.whole_from_step,
-        waiting_for=list(_waits(record)),
+        waiting_for=[*missing_workers, *_waits(record, has_worker=not missing_workers)],
     )
 
 
@@ -106,6 +115,8 @@ def _error(record: RunRecord) -> str:
         return ""
     if record.ended:
         return record.ended.error
+    if record.reset:
+        return account_of_reset(record)
     last = record.last
     if last.closed in ("failed", "completed"):
         hint = "a worker with another key may have taken it, so give all the same TIMEWARD_ENCRYPTION_KEY"
@@ -114,8 +125,11 @@ def _error(record: RunRecord) -> str:
     return f"the workflow was {last.closed} {closer}" + (f": {last.reason}" if last.reason else "")
 
 
-def _waits(record: RunRecord) -> Iterator[Wait]:
+def _waits(record: RunRecord, *, has_worker: bool) -> Iterator[Wait]:
     run_id = shlex.quote(record.id)
+    if record.reset:
+        yield Wait(f"a person, since it was reset to step {step_of_reset(record)}", f"`timeward resume {run_id}`")
+        return
     if record.stop_reason == "escalated":
         for dead_letter, escalated in record.state.dead_letters.items():
             if escalated:
@@ -131,13 +145,14 @@ def _waits(record: RunRecord) -> Iterator[Wait]:
             yield Wait(f"approval of {approval.tool}", f"`timeward approve {run_id} --call {approval.call}`, or `deny`")
     if waiting := record.waiting:
         yield Wait(waiting.reason or "its own wait", f"{format_time(waiting.until)}, or `timeward send {run_id} TEXT`")
-    for activity in record.last.open_activities.values():
+    for activity in record.last.open_activities.values() if has_worker else ():
         if not (attempt := activity.attempt):
             continue
         deadline = f"its answer, or its soft deadline of {format_duration(attempt.budget.soft_ms)}"
         if attempt.role not in MODEL_ROLES:
             deadline += f", or `timeward cancel {run_id} --call {attempt.call.id}`"
-        yield Wait(f"{attempt.call.name}, attempt {attempt.number}", deadline)
+        name = record.name_of(attempt.step, attempt.call.id, attempt.call.name)
+        yield Wait(f"{name}, attempt {attempt.number}", deadline)
     for child_id, child in record.last.children.items():
         if not child.closed:
             yield Wait(f"the sub-agent {child_id}", f"its ending; see `timeward show {shlex.quote(child_id)}`")

@@ -8,7 +8,7 @@ from ..core.manifest import Manifest
 from ..core.outcome import Call, Outcome
 from ..core.policy import Decision
 from ..core.receipt import Receipt, receipt_of
-from .execution import Activity, Execution
+from .execution import Execution
 
 _NOT_RECORDED = Outcome("The run stopped before this call's result was recorded.", cancelled=True, unknown=True)
 
@@ -18,7 +18,7 @@ def closing_entries(execution: Execution, calls: Sequence[Call], manifest: Manif
 
     An execution that was moved leaves those calls open that the next one can safely make.
     """
-    step = _last_step(execution)
+    step = execution.last_step
     entries = [entry for activity in step for entry in activity.request.entries]
     receipts = {_identity(entry.receipt): entry.receipt for entry in entries if isinstance(entry, Attempted)}
     writes = {entry.call: entry.digest for entry in entries if isinstance(entry, WriteBegan)}
@@ -61,15 +61,6 @@ def closing_entries(execution: Execution, calls: Sequence[Call], manifest: Manif
             certain=writes.get(call.id) if succeeded and not unknown and not stood_in else None,
             masked=bool(last and last.outcome and last.outcome.masked),
         )
-
-
-def _last_step(execution: Execution) -> list[Activity]:
-    """The activities from the last call to the model on."""
-    activities = list(execution.activities.values())
-    for index in reversed(range(len(activities))):
-        if (attempt := activities[index].attempt) and attempt.role == "model" and activities[index].outcome:
-            return activities[index:]
-    return activities
 
 
 def _acts_for(attempt: Attempt, call: Call) -> bool:

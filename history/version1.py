@@ -37,9 +37,10 @@ from ..core.mask import MASK
 from ..core.messages import Message
 from ..core.outcome import Call, Json, Outcome
 from ..core.placement import Placement, own_placement, shared_placement
-from ..core.protocol import FailedCall, Open, Opening, Request, Response, Send, Settlement, Span, Start
+from ..core.protocol import FailedCall, Open, Opening, Request, Response, Settlement, Span, Start
 from ..core.receipt import Receipt
 from ..core.revision import Terms
+from ..core.signals import Send
 from ..core.state import State
 from ..core.template import as_text
 from ..core.terminal import clip
@@ -111,6 +112,8 @@ class Version1:
         old: Json = json.loads(data)
         own = [receipt for receipt in old["receipts"] if receipt["tool"] == old["call"]["name"]]
         effect = own[-1].get("effect", "read") if own else "write"
+        # The ID of a sub-agent's run is its caller's, and one more part.
+        callers = [old["run"].rsplit(".", parts)[0] for parts in range(1, len(old["agent"]))]
         return wire.convert(
             FailedCall,
             {
@@ -119,6 +122,7 @@ class Version1:
                 "nonce": old["ticket"],
                 "issued_at": self.started_at,
                 "filed_at": self.started_at,
+                "above": dict.fromkeys(callers, 0),
                 "placement": self._placement(old["agent"][0]),
                 "terms": Terms(effect, (Gate("human"),) if old.get("approved_by") else ()),
             },

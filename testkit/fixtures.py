@@ -21,7 +21,7 @@ def timeward_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 
 
 @pytest.fixture
-def timeward_kit(timeward_home: Path) -> "Iterator[Kit]":
+def timeward_kit(timeward_home: Path) -> Iterator[Kit]:
     from .kit import Kit
 
     with Kit(timeward_home, keep_server=True) as kit:

@@ -11,7 +11,7 @@ from journals import check_runs
 from programs import postgres_folder
 from support import Project, Service
 from timeward.client.agent import block_on
-from timeward.worker.server import free_ports, stop_server
+from timeward.worker.server import free_ports, start_server, stop_server
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +56,17 @@ def own_home(tmp_path_factory, monkeypatch, isolated):
         block_on(check_runs(home, began))
     finally:
         stop_server(home)
+
+
+@pytest.fixture
+def cluster(own_home, monkeypatch, tmp_path_factory):
+    """A server that commands take for a cluster, so that payloads are not signed."""
+    home = tmp_path_factory.mktemp("cluster")
+    server = start_server(home)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+    monkeypatch.setenv("TIMEWARD_UI_URL", server.ui)
+    yield server
+    stop_server(home)
 
 
 @pytest.fixture

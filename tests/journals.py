@@ -14,6 +14,9 @@ from timeward.worker.server import running_server
 
 def check_journal(record):
     """Fail if the journal has a gap, or if a call has not exactly one result."""
+    if any(execution.resets for execution in record.executions):
+        # A reset leaves two accounts of some steps.
+        return
     for execution in record.executions:
         if not execution.version1:
             _check_no_gap(execution)

@@ -57,7 +57,7 @@ def holds(found, stored):
     if isinstance(stored, dict):
         return all(key in found and holds(found[key], value) for key, value in stored.items())
     if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(holds, found, stored))
+        return len(found) == len(stored) and all(map(holds, found, stored, strict=True))
     return found == stored
 
 
@@ -287,6 +287,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def picture(page, name):
+    """With SCREENSHOTS set to a folder, save the page there."""
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / name)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from temporalio.converter import (
 
 from ..config.home import private_folder
 from ..core.errors import TimewardError
+from ..core.signals import UNVERIFIED
 
 KEY_VARIABLE = "TIMEWARD_ENCRYPTION_KEY"
 _FOR = "timeward-for"
@@ -56,7 +57,7 @@ class _BoundCodec(PayloadCodec, WithSerializationContext):
         owner = payload.metadata.get(_FOR, b"")
         is_ours = not owner or self._workflow in (b"", owner) or _FIRED_AT.sub(b"", self._workflow) == owner
         opened = self.open(payload, owner) if is_ours else None
-        return opened or Payload(metadata={"encoding": b"json/plain"}, data=b'"unverified"')
+        return opened or Payload(metadata={"encoding": b"json/plain"}, data=UNVERIFIED)
 
     @abstractmethod
     def seal(self, payload: Payload, workflow: bytes) -> Payload: ...
@@ -99,7 +100,7 @@ class Cipher(_BoundCodec):
         secrets = [hashlib.sha256(key.encode()).digest() for key in keys]
         self._keys = {hmac.digest(secret, b"id", "sha256").hex()[:8].encode(): AESGCM(secret) for secret in secrets}
         self._signer = signer
-        self._accept_plain = accept_plain
+        self.accept_plain = accept_plain
 
     def seal(self, payload: Payload, workflow: bytes) -> Payload:
         name, key = next(iter(self._keys.items()))
@@ -111,12 +112,18 @@ class Cipher(_BoundCodec):
         from cryptography.exceptions import InvalidTag
 
         if payload.metadata.get("encoding") != _ENCRYPTED:
-            return payload if self._accept_plain else self._signer and self._signer.open(payload, workflow)
+            return payload if self.accept_plain else self._signer and self._signer.open(payload, workflow)
         with suppress(KeyError, ValueError, InvalidTag):
             key = self._keys[payload.metadata.get(_KEY_ID, b"")]
             data = payload.data
             return Payload.FromString(key.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], workflow))
         return None
+
+
+def is_sealing(converter: DataConverter) -> bool:
+    """Whether a converter refuses a payload that is neither signed nor encrypted."""
+    codec = converter.payload_codec
+    return isinstance(codec, Signer) or (isinstance(codec, Cipher) and not codec.accept_plain)
 
 
 def data_converter(signing_home: Path | None = None, *, accept_plain: bool = False) -> DataConverter:

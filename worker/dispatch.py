@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity
 from temporalio.common import RawValue
@@ -30,11 +30,13 @@ from ..core.protocol import (
     REJECTIONS,
     Declined,
     FindRepeat,
+    JudgeReset,
     Open,
     Opening,
     Reopen,
     Request,
     Response,
+    ShowRefusal,
     Unpack,
     execution_tag,
 )
@@ -42,16 +44,16 @@ from ..core.tasks import alongside
 from ..history import live
 from ..history.read import read_tail
 from ..history.repeats import find_repeat
+from ..history.resets import judge_reset
 from ..history.version1 import is_version1
 from ..workflows.payloads import OrdinaryFailureError, unpack
 from .claims import Claims, CopyError
+from .codec import is_sealing
 from .connection import Connection
 from .delivery import Deliveries, send_pages
 from .heartbeat import Heartbeat
 from .logs import log_event
 from .worker import AgentWorker, Member
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,16 @@ class Dispatch:
         request = _read(arguments)
         info = activity.info()
         address = f"{execution_tag(info.workflow_run_id or '')}/{info.activity_id}"
-        if self.claims and request.address != address:
-            raise _rejection("copy")
-        await self._observe(request)
+        if request.address == address:
+            await self._observe(request)
+        elif not isinstance(request.work, JudgeReset) or str(request.number) != info.activity_id:
+            raise _rejection("reset")
         if request.work and not self._serves(request):
             return await send_pages(Response(request.address, declined=Declined("ask_another")))
         if isinstance(request.work, Attempt):
             return await self._attempt(request, request.work)
+        if isinstance(request.work, ShowRefusal):
+            raise OrdinaryFailureError(request.work.text, type=request.work.failure)
         if request.work is None:
             return await send_pages(Response(request.address))
         try:
@@ -121,8 +126,12 @@ class Dispatch:
             if event.ended and member:
                 await member.toolbox.builtins.run_ended(run_id)
 
-    async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat | Unpack) -> Response:
+    async def _other_work(self, request: Request, work: Open | Reopen | FindRepeat | Unpack | JudgeReset) -> Response:
         info = activity.info()
+        if isinstance(work, JudgeReset):
+            # On a server with no login, anyone could have asked for the reset.
+            execution = (info.workflow_id or "", info.workflow_run_id or "")
+            return Response(ruling=await judge_reset(activity.client(), *execution, trusted=not self.claims))
         if isinstance(work, FindRepeat):
             return Response(outcome=Outcome(await find_repeat(activity.client(), info.workflow_id or "", work)))
         if not self.agent or not (member := self.agent.worker.member(request.agent)):
@@ -143,6 +152,7 @@ class Dispatch:
             toolbox=member.toolbox,
             deployment=self.agent.deployment,
             indexed=await self.connection.indexed(),
+            sealed=is_sealing(self.connection.client.data_converter),
             retention_ms=await self.connection.retention_ms(),
         )
         if isinstance(work, Reopen):
@@ -255,7 +265,7 @@ async def _attempt_tool(
 def _read(arguments: Sequence[RawValue]) -> Request:
     try:
         return unpack(Request, arguments[0].payload)
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         is_old = arguments and is_version1(arguments[0].payload.data)
         raise _rejection("old_format" if is_old else "wrong_key") from None
 
@@ -268,7 +278,7 @@ def _no_such_agent(request: Request) -> str:
     return f"this worker has no agent {'/'.join(request.agent)}"
 
 
-async def _uninterrupted(work: Coroutine[Any, Any, T], running: RunningAttempt) -> T:
+async def _uninterrupted[T](work: Coroutine[Any, Any, T], running: RunningAttempt) -> T:
     """Shield an attempt from the SDK's cancellations. It is told of each, and still gives an outcome."""
     task = asyncio.create_task(work)
     while not task.done():

@@ -82,7 +82,7 @@ def codec_endpoint(port: int, codec: PayloadCodec, origin: str, token: str) -> G
             try:
                 body = self.rfile.read(min(max(0, int(self.headers.get("Content-Length", 0))), _BODY_BYTES))
                 payloads = json_format.Parse(body, Payloads(), ignore_unknown_fields=True).payloads
-            except (ValueError, json_format.ParseError):
+            except ValueError, json_format.ParseError:
                 return self.answer(400, **cors)
             return self.answer(
                 200, json_format.MessageToJson(Payloads(payloads=asyncio.run(codec.decode(payloads)))), **cors

@@ -23,8 +23,9 @@ from ..core.protocol import FORMAT_VERSION, FailedCall, Origin, Start
 from ..core.revision import Terms
 from ..history.dead_letters import dead_letter_of
 from ..history.execution import MOVED
-from ..history.read import NotFoundError, read_run, successor_of_moved
+from ..history.read import read_run, successor_of_moved
 from ..history.record import RunRecord
+from ..history.sources import NotFoundError
 from ..history.unfinished import closing_entries
 from ..history.version1 import is_version1
 from .claims import Claims, CopyError
@@ -36,7 +37,11 @@ async def move(client: Client, run_id: str, execution_id: str, claims: Claims | 
     """Close an execution in an older format, and go on from it in a new one. Several processes may try at once."""
     record = await read_run(client, run_id, execution_id, whole=False)
     # A write that a worker has taken is left to finish, or to time out.
-    while record.running and any(one.attempt and one.attempt.fenced for one in record.last.open_activities.values()):
+    while (
+        record.running
+        and not record.reset
+        and any(one.attempt and one.attempt.fenced for one in record.last.open_activities.values())
+    ):
         await asyncio.sleep(0.5)
         record = await read_run(client, run_id, execution_id, whole=False)
     reason = _why_not_go_on(record, claims) or MOVED
@@ -100,6 +105,8 @@ def _why_not_go_on(record: RunRecord, claims: Claims | None) -> str:
     execution = record.last
     if execution.cancel_requested:
         return "it was cancelled"
+    if record.reset:
+        return "it was reset"
     start = execution.start
     if start and record.ended:
         return "it had ended"

@@ -42,13 +42,13 @@ class _Span:
     attributes: dict[str, Any]
 
 
-def telemetry() -> "Telemetry | None":
+def telemetry() -> Telemetry | None:
     """The exporter of this process. None unless the standard variables name somewhere to export to."""
     return _telemetry(tuple(sorted(item for item in os.environ.items() if item[0].startswith("OTEL_"))))
 
 
 @cache
-def _telemetry(_: object) -> "Telemetry | None":
+def _telemetry(_: object) -> Telemetry | None:
     for_traces = exporters("TRACES")
     for_metrics = exporters("METRICS")
     return Telemetry(for_traces, for_metrics) if for_traces or for_metrics else None

@@ -13,6 +13,7 @@ from .inbox import take_inbox
 from .lifecycle import Lifecycle
 from .model import ask_model
 from .payloads import workflow_input
+from .reset import unless_reset
 from .run import Run
 from .step import Turn, run_calls, run_own_call
 
@@ -27,7 +28,7 @@ class AgentWorkflow:
     @workflow.run
     async def run(self, start: RawValue) -> RawValue:
         lifecycle = Lifecycle(as_fired(workflow_input(Start, start), workflow.info().workflow_id, started_ms()))
-        return lifecycle.close(await to_the_end(lifecycle.live(_loop)))
+        return lifecycle.close(await to_the_end(unless_reset(lifecycle.run, lifecycle.live(_loop))))
 
 
 async def _loop(run: Run, lifecycle: Lifecycle) -> Ended | None:
@@ -93,4 +94,5 @@ async def _exec(run: Run, call: Call) -> Ended:
 
 def _begin_step(run: Run) -> None:
     run.note(Stepped(run.state.step + 1))
+    run.display.stop_reason = None
     run.display.publish(run.state)

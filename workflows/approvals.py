@@ -9,8 +9,8 @@ from ..core.journal import Approval, Asked, Decided, Verdict
 from ..core.manifest import Gate
 from ..core.protocol import Relay
 from .clock import now_ms, sleep_unless
-from .display import literal
 from .mailbox import send_signal
+from .page import approval_summary
 from .run import Run
 from .use import Notify, Use
 
@@ -57,17 +57,12 @@ async def announce(run: Run, entry: Asked | Decided) -> None:
 async def _answer(use: Use, approval: Approval) -> Verdict:
     run = use.run
     mailbox = run.mailbox
-    why = (
-        f"an answer to {literal(approval.question, 100)}"
-        if approval.question
-        else f"approval of {literal(approval.tool, 64)}"
-    )
+    why = approval_summary(approval)
 
     def is_over() -> bool:
         return approval.token in mailbox.verdicts or use.stopped()
 
     while not is_over() and now_ms() < approval.expires_at:
-        run.waiting_for(why)
         await _until_answer_or_new_tools(run, is_over, approval.expires_at - now_ms(), why)
         spec = run.manifest.tools.get(use.spec.name)
         if run.loosened_by and spec and not spec.gates and not approval.question:

@@ -12,8 +12,8 @@ from ..core.budget import PREPARATION_MS
 from ..core.outcome import LOST_BEFORE_IT_BEGAN, NOT_BEGUN, TAIL_CHARS, Outcome
 from ..core.protocol import CHECK_ACTIVITY, MODEL_ACTIVITY, REJECTIONS, Reopen, Snapshot
 from .clock import cancel_requested, now_ms
-from .display import attempt_summary, literal
 from .journal import ONCE, ActivityOptions
+from .page import attempt_summary, awaited_attempt
 from .run import PICKUP_MS, Run
 
 _MOST_DECLINES = 20
@@ -42,15 +42,14 @@ async def attempt_on_worker(
         heartbeat_ms=heartbeat_ms,
         retry=ONCE,
     )
-    run.waiting_for("the model" if is_model else f"{literal(attempt.call.name, 64)}, attempt {attempt.number}")
     queue = usual_queue
     pickup_ms = PICKUP_MS
     declines = 0
     while declines < _MOST_DECLINES:
         began = now_ms()
-        sent = await run.journal.send(
-            attempt, replace(options, queue=queue, pickup_ms=pickup_ms if queue else None), stop
-        )
+        routed = replace(options, queue=queue, pickup_ms=pickup_ms if queue else None)
+        with run.awaiting(awaited_attempt(attempt, began)):
+            sent = await run.journal.send(attempt, routed, stop)
         if sent.response and sent.response.outcome:
             return Made(sent.response.outcome, sent.number)
         declined = sent.response and not sent.never_picked_up and sent.response.declined

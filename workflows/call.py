@@ -13,13 +13,15 @@ from ..core.manifest import ToolSpec
 from ..core.messages import CHARS_PER_TOKEN, tokens
 from ..core.outcome import Call, Outcome
 from ..core.policy import Decision, Policy, got_answer, may_fall_back
-from ..core.protocol import DEAD_LETTER_WORKFLOW, FORMAT_VERSION, MAX_TEXT_BYTES, FailedCall
+from ..core.protocol import DEAD_LETTER_WORKFLOW, FORMAT_VERSION, MAX_TEXT_BYTES, FailedCall, ShowRefusal
 from ..core.reading import read_as
 from ..core.revision import Terms
 from ..core.terminal import one_line
 from .clock import TASK_TIMEOUT, Clock, now_ms
-from .display import literal
-from .payloads import pack
+from .display import attributes_of
+from .journal import ONCE, ActivityOptions
+from .page import about_dead_letter, dead_letter_summary
+from .payloads import MEMO, pack
 from .run import Run
 from .tool import pass_gates, tell_people, use_tool
 from .use import Share, Use, Used
@@ -71,16 +73,28 @@ async def run_call(
         dead_letter=_dead_letter_id(run, call, spec),
     )
     if problem or unreadable:
-        return _result(call, [(use, use.refuse(Outcome(problem or unreadable, "invalid_input")))])
+        used = use.refuse(Outcome(problem or unreadable, "invalid_input"))
+        await _show_if_refused(use, used.outcome)
+        return _result(call, [(use, used)])
     uses: list[tuple[Use, Used]] = []
     while True:
         used = await _use_unless_quarantined(use)
         if used.decision.action in ("dead_letter", "escalate"):
             await _file_dead_letter(use, used)
+        await _show_if_refused(use, used.outcome)
         uses.append((use, used))
         if not used.decision.falls_back or not use.fallback or clock.expired:
             return _result(call, uses)
         use = _fallback_of(use, use.fallback, spec.with_defaults(uses[0][0].call.input))
+
+
+async def _show_if_refused(use: Use, outcome: Outcome) -> None:
+    """Give a call a red row in the timeline, if it has failed without an attempt that has one."""
+    if outcome.failure and not outcome.started_at:
+        summary = f"step {use.run.state.step}, not run: {outcome.failure}"
+        options = ActivityOptions(name=use.spec.name or "unnamed", summary=summary, timeout_ms=5000, retry=ONCE)
+        refusal = ShowRefusal(outcome.failure, one_line(outcome.tail or outcome.text, 600))
+        await use.run.journal.send(refusal, options, use.stopped)
 
 
 def _tool_for(run: Run, call: Call, *, by_operator: bool) -> tuple[ToolSpec, str]:
@@ -183,6 +197,7 @@ async def _file_dead_letter(use: Use, used: Used) -> None:
     cause = used.outcome.failure or "cancelled"
     payload = pack(failed)
     await run.journal.make_room(len(payload.payload.data))
+    memo = failed.memo
     await workflow.start_child_workflow(
         DEAD_LETTER_WORKFLOW,
         payload,
@@ -191,7 +206,10 @@ async def _file_dead_letter(use: Use, used: Used) -> None:
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-        static_summary=f"dead letter: {literal(use.spec.name, 64)} {cause}",
+        memo={MEMO: pack(memo)},
+        search_attributes=attributes_of(memo) if run.opening.indexed else None,
+        static_summary=dead_letter_summary(failed),
+        static_details=about_dead_letter(use.dead_letter, failed),
     )
     message = f"Run {run.id}: {use.spec.name} failed ({cause}). See: timeward dlq show {use.dead_letter}"
     facts = {"tool": use.spec.name, "input": use.call.input, "entry": use.dead_letter, "failure": cause}

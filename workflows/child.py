@@ -11,6 +11,7 @@ with workflow.unsafe.imports_passed_through():
     from ..core.placement import shared_placement
     from ..core.protocol import MAX_TEXT_BYTES, RUN_WORKFLOW, Memo, WorkflowResult, first_start
     from .clock import TASK_TIMEOUT, now_ms
+    from .page import about_run, run_summary
     from .payloads import MEMO, pack, unpack
 
 
@@ -24,14 +25,17 @@ async def call_agent(agent: str, task: str, *, id: str | None = None, context: A
     nonce = workflow.uuid4().hex
     start = first_start((agent,), shared_placement(agent), nonce=nonce, now_ms=now_ms(), task=task, context=context)
     ending = f"-{nonce[:6]}"
+    run_id = id or f"{workflow.info().workflow_id}.{agent}"[: ID_CHARS - len(ending)] + ending
     result: RawValue = await workflow.execute_child_workflow(
         RUN_WORKFLOW,
         pack(start),
-        id=id or f"{workflow.info().workflow_id}.{agent}"[: ID_CHARS - len(ending)] + ending,
+        id=run_id,
         task_queue=start.placement.queue,
         task_timeout=TASK_TIMEOUT,
         result_type=RawValue,
         memo={MEMO: pack(Memo(agent=agent))},
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        static_summary=run_summary(agent, task),
+        static_details=about_run(run_id),
     )
     return unpack(WorkflowResult, result.payload)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import workflow
 
 from ..core.budget import TimeLeft
 
-T = TypeVar("T")
 TASK_TIMEOUT = timedelta(seconds=5)
 """How long a dead worker can hold on to a workflow task."""
 
@@ -53,7 +52,7 @@ async def sleep_unless(stop: Callable[[], bool], ms: int, why: str) -> None:
         await workflow.wait_condition(stop, timeout=max(1, ms) / 1000, timeout_summary=why)
 
 
-async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+async def to_the_end[T](work: Coroutine[Any, Any, T]) -> T:
     """Shield the work from a cancel. It sees `cancel_requested`, and winds up in good order."""
     task = asyncio.create_task(work)
     while True:

@@ -13,16 +13,16 @@ from ..core.outcome import Call
 from ..core.protocol import (
     CHECK_ACTIVITY,
     DEAD_LETTER_WORKFLOW,
-    Discard,
     FailedCall,
     FindRepeat,
     Open,
-    Redrive,
     Redriving,
+    ResetRuling,
     Settlement,
     Span,
 )
 from ..core.receipt import Receipt
+from ..core.signals import Discard, Redrive
 from ..core.state import State
 from ..core.template import as_text
 from ..core.terminal import clip
@@ -30,7 +30,9 @@ from .call import MOST_RECEIPTS
 from .clock import Clock, cancel_requested, input_age_ms, now_ms, to_the_end
 from .journal import UNTIL_DONE, ActivityOptions
 from .mailbox import send_signal
-from .payloads import pack, workflow_input
+from .page import literal
+from .payloads import OrdinaryFailureError, pack, workflow_input
+from .reset import unless_reset
 from .run import OpenError, Run
 from .tool import pass_gates, use_tool
 from .use import Use
@@ -47,7 +49,10 @@ class DeadLetterWorkflow:
 
     @workflow.run
     async def run(self, failed: RawValue) -> RawValue:
-        settlement = await to_the_end(_DeadLetter(workflow_input(FailedCall, failed)).settle())
+        dead_letter = _DeadLetter(workflow_input(FailedCall, failed))
+        settlement = await to_the_end(unless_reset(dead_letter.run, dead_letter.settle()))
+        if isinstance(settlement, ResetRuling):
+            raise OrdinaryFailureError(settlement.objection, type="escalated")
         if settlement is None:
             raise asyncio.CancelledError
         return pack(settlement)
@@ -56,15 +61,24 @@ class DeadLetterWorkflow:
 class _DeadLetter:
     def __init__(self, failed: FailedCall) -> None:
         self._failed = failed
-        self._run = Run(
+        self.run = Run(
             agent=failed.agent,
-            state=State(failed.trace, step=failed.step, saw_mask=failed.saw_mask),
+            state=State(
+                failed.trace,
+                step=failed.step,
+                saw_mask=failed.saw_mask,
+                standings={failed.call.name: "unanswered"},
+                failed_tools=failed.memo.failed_tools,
+                failure_classes=failed.memo.failure_classes,
+            ),
             span=Span(""),
             placement=failed.placement,
             context=failed.context,
             above={**failed.above, failed.run: failed.step},
+            dead_call=failed.call.id,
         )
-        self._run.mailbox.listen()
+        self.run.display.task = failed.error
+        self.run.mailbox.listen()
         self._receipts = [receipt for receipt in failed.receipts if receipt.role == "redrive"]
         """Of the redrives."""
         self._in_doubt: tuple[str, ...] = ()
@@ -72,23 +86,25 @@ class _DeadLetter:
 
     async def settle(self) -> Settlement | None:
         """Carry out orders until one closes the dead letter, and tell its run. Returns None if it is cancelled."""
-        run = self._run
-        redrives = 0
+        run = self.run
+        awaited = "a person to redrive or discard it"
         settlement = None
         while settlement is None:
-            await workflow.wait_condition(lambda: bool(run.mailbox.orders) or cancel_requested())
+            with run.awaiting(awaited):
+                await workflow.wait_condition(lambda: bool(run.mailbox.orders) or cancel_requested())
             if cancel_requested():
                 return None
             order = run.mailbox.orders.pop(0)
             if isinstance(order, Discard):
                 settlement = self._settlement(order.by, order.note, redriven=None)
-            elif order.seen == redrives:
-                redrives += 1
+            elif order.seen == run.mailbox.redrives:
                 call = self._failed.call if order.input is None else replace(self._failed.call, input=order.input)
                 ended = await self._redrive(call, order)
                 if ended.stop_reason != "end_turn":
                     await send_signal(self._failed.run, Redriving(run.id, self._in_doubt))
+                    awaited = f"a person, as the last redrive failed: {literal(ended.error or ended.output, 300)}"
                 run.note_ending(ended)
+                run.mailbox.redrives += 1
                 await run.journal.drain()
                 if ended.stop_reason == "end_turn":
                     settlement = self._settlement(order.by, ended.output, redriven=call)
@@ -121,8 +137,8 @@ class _DeadLetter:
 
     async def _open(self, order: Redrive) -> None:
         failed = self._failed
-        self._run.journal.span = Span(digest(failed.nonce, order.seen, length=16), now_ms())
-        await self._run.open(
+        self.run.journal.span = Span(digest(failed.nonce, order.seen, length=16), now_ms())
+        await self.run.open(
             Open(
                 nonce=failed.nonce,
                 age_ms=input_age_ms(failed.issued_at),
@@ -138,12 +154,12 @@ class _DeadLetter:
 
     def _use(self, call: Call, order: Redrive) -> Use | None:
         failed = self._failed
-        if not (spec := self._run.manifest.tools.get(call.name)):
+        if not (spec := self.run.manifest.tools.get(call.name)):
             return None
-        time_ms = max(self._run.manifest.task_timeout_ms, spec.policy.limits.hard_ms)
+        time_ms = max(self.run.manifest.task_timeout_ms, spec.policy.limits.hard_ms)
         earlier: list[Receipt] = [*(one for one in failed.receipts if one.role != "redrive"), *self._receipts]
         use = Use(
-            run=self._run,
+            run=self.run,
             spec=spec,
             call=call,
             role="redrive",
@@ -165,7 +181,7 @@ class _DeadLetter:
         if use.spec.policy.repeatable:
             return ""
         # The run is told first, so either it holds its own call back, or the look at its history finds that call.
-        await send_signal(failed.run, Redriving(self._run.id, (*self._in_doubt, *use.digests)))
+        await send_signal(failed.run, Redriving(self.run.id, (*self._in_doubt, *use.digests)))
         if use.call == failed.call:
             if any(receipt.outcome_unknown or receipt.result == "ok" for receipt in self._receipts):
                 return "an earlier redrive may have made this write"
@@ -180,14 +196,14 @@ class _DeadLetter:
             digest=use.digest,
             since=failed.filed_at,
         )
-        sent = await self._run.journal.send(work, _LOOK_FOR_REPEAT)
+        sent = await self.run.journal.send(work, _LOOK_FOR_REPEAT)
         if sent.response and sent.response.outcome:
             return sent.response.outcome.text
         return "its run could not be read, so it is not known whether this write was made since"
 
     def _settlement(self, by: str, text: str, *, redriven: Call | None) -> Settlement:
         return Settlement(
-            dead_letter=self._run.id,
+            dead_letter=self.run.id,
             tool=self._failed.call.name,
             redriven=bool(redriven),
             by=by,

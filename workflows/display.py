@@ -1,17 +1,18 @@
-"""What the Temporal UI shows of a run: summaries, current details, memo and search attributes."""
+"""What the Temporal UI shows of an execution as it goes on: its current details, memo and search attributes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
+from temporalio.common import SearchAttributeKey, SearchAttributePair, SearchAttributeUpdate, TypedSearchAttributes
 
-from ..core.attempt import MODEL_ROLES, Attempt
-from ..core.duration import format_duration
+from ..core.duration import format_duration, format_time
+from ..core.health import telling
 from ..core.journal import StopReason
 from ..core.protocol import Memo
 from ..core.state import State
-from ..core.template import main_argument
-from ..core.terminal import one_line
+from .clock import now_ms
+from .page import TASK_CHARS, literal
 from .payloads import MEMO, pack
 
 ATTRIBUTES: dict[str, SearchAttributeKey[Any]] = {
@@ -23,23 +24,15 @@ ATTRIBUTES: dict[str, SearchAttributeKey[Any]] = {
     "waiting_for_approval": SearchAttributeKey.for_bool("TimewardWaitingForApproval"),
 }
 """By the field of `Memo` that each one indexes."""
-TASK_CHARS = 200
 _MEMO_EVERY_S = 10
 _KEYWORD_CHARS = 255
 """On PostgreSQL."""
 
 
-def literal(text: str, width: int) -> str:
-    """A code span: Markdown shows it as it is, with no link, image or markup."""
-    line = one_line(text, width).replace("`", "'")
-    return f"`{line}`" if line else ""
-
-
-def attempt_summary(attempt: Attempt) -> str:
-    budget = f"soft {format_duration(attempt.budget.soft_ms)}, hard {format_duration(attempt.budget.hard_ms)}"
-    role = "" if attempt.role in ("call", "model") else f"{attempt.role}, "
-    main = attempt.call.name if attempt.role in MODEL_ROLES else main_argument(attempt.call.input)
-    return f"step {attempt.step}, {role}attempt {attempt.number}, {budget} {literal(main, 60)}".strip()
+def attributes_of(memo: Memo) -> TypedSearchAttributes:
+    """The search attributes to start a workflow with, so that it can be found before any worker has taken it."""
+    values = _indexed_values(memo)
+    return TypedSearchAttributes([SearchAttributePair(ATTRIBUTES[name], one) for name, one in values.items() if one])
 
 
 class Display:
@@ -47,37 +40,50 @@ class Display:
 
     def __init__(self, agent: str) -> None:
         self.task = ""
-        self.indexed = False
-        """Whether to write search attributes."""
+        self.stop_reason: StopReason | None = None
+        self.awaited: list[str] = []
+        """All that the run waits for now, besides people."""
         self._agent = agent
+        self._indexed = False
         self._indexed_values: dict[str, Any] = {}
         self._written_at = 0.0
 
-    def waiting_for(self, what: str, state: State) -> None:
-        workflow.set_current_details(
-            f"**Task** {literal(self.task, TASK_CHARS)}\n\n"
-            f"**Step** {state.step} of at most {state.last_step}\n\n"
-            f"**Time left** {format_duration(state.task_left_ms)}\n\n"
-            f"**Waiting for** {what}"
-        )
+    def use_index(self) -> None:
+        """Write search attributes from now on."""
+        if not self._indexed:
+            self._indexed = True
+            self._indexed_values = {}
 
-    def publish(self, state: State, stop_reason: StopReason | None = None) -> None:
+    def show(self, state: State, first: Iterable[str]) -> None:
+        """Write the current details, which cost no event. The paragraphs in `first` need a person."""
+        paragraphs = [*first, *(f"**Waiting for** {what}" for what in self.awaited)]
+        if self.stop_reason:
+            paragraphs.append(f"**Ended** with `{self.stop_reason}`")
+        if state.granted_ms:
+            paragraphs.append(f"**Task** {literal(self.task, TASK_CHARS)}")
+            paragraphs.append(f"**Step** {state.step} of at most {state.last_step}")
+            paragraphs.append(f"**Budget** {format_duration(state.task_left_ms)} was left at {format_time(now_ms())}")
+        if state.last_failures:
+            paragraphs.append(f"**Last failures** {', '.join(literal(one, 120) for one in state.last_failures)}")
+        workflow.set_current_details("\n\n".join(paragraphs))
+
+    def publish(self, state: State) -> None:
         """Write the memo and the search attributes. Each write is an event, so steps and spending alone seldom do."""
         memo = Memo(
             agent=self._agent,
             task=self.task,
-            stop_reason=stop_reason,
+            stop_reason=self.stop_reason,
             confidence=state.confidence,
             failed_tools=state.failed_tools,
             failure_classes=state.failure_classes,
-            waiting_for_approval=bool(state.approvals) and not stop_reason,
+            waiting_for_approval=bool(state.approvals) and not self.stop_reason,
             steps=state.step,
             usage=state.usage,
         )
-        values = {name: getattr(memo, name) for name in ATTRIBUTES}
+        values = _indexed_values(memo)
         changed = [name for name in values if values[name] != self._indexed_values.get(name)]
         self._indexed_values = values
-        if changed and self.indexed:
+        if changed and self._indexed:
             updates = [_update(ATTRIBUTES[name], values[name]) for name in changed]
             workflow.upsert_search_attributes(updates)  # pyright: ignore[reportUnknownMemberType]
         if changed or workflow.time() - self._written_at >= _MEMO_EVERY_S:
@@ -85,7 +91,10 @@ class Display:
             self._written_at = workflow.time()
 
 
+def _indexed_values(memo: Memo) -> dict[str, Any]:
+    values = {name: getattr(memo, name) for name in ATTRIBUTES}
+    return values | {"agent": memo.agent[:_KEYWORD_CHARS], "confidence": telling(memo.confidence, memo.stop_reason)}
+
+
 def _update(key: SearchAttributeKey[Any], value: object) -> SearchAttributeUpdate[Any]:
-    if isinstance(value, str):
-        value = value[:_KEYWORD_CHARS]
     return key.value_unset() if value in (None, ()) else key.value_set(value)

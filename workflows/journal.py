@@ -11,7 +11,17 @@ from temporalio.common import RawValue, RetryPolicy
 from ..core import wire
 from ..core.attempt import Attempt
 from ..core.journal import Entry
-from ..core.protocol import RECORD_ACTIVITY, Request, Response, Span, Work, execution_tag
+from ..core.protocol import (
+    CHECK_ACTIVITY,
+    RECORD_ACTIVITY,
+    JudgeReset,
+    Request,
+    ResetRuling,
+    Response,
+    Span,
+    Work,
+    execution_tag,
+)
 from .clock import cancel_requested, sleep_unless
 from .payloads import Pages, pack
 
@@ -47,6 +57,11 @@ class Sent:
     error: BaseException | None = None
 
     @property
+    def predates_reset(self) -> bool:
+        """Whether it was scheduled before a reset, so that its worker did nothing."""
+        return isinstance(self.error, exceptions.ApplicationError) and self.error.type == "reset"
+
+    @property
     def never_picked_up(self) -> bool:
         """Whether no worker that serves this run took it from its queue in time."""
         if self.response:
@@ -56,6 +71,14 @@ class Sent:
 
 
 _RECORD = ActivityOptions(name=RECORD_ACTIVITY, summary="record decisions", timeout_ms=5000, retry=UNTIL_DONE)
+_JUDGE_RESET = ActivityOptions(
+    name=CHECK_ACTIVITY,
+    summary="look at what the reset took back",
+    timeout_ms=600_000,
+    heartbeat_ms=5000,
+    retry=UNTIL_DONE,
+)
+_NOT_JUDGED = ResetRuling(objection="it was reset, and what had happened since that point could not be read")
 
 
 class Journal:
@@ -74,6 +97,26 @@ class Journal:
         self._activities = 0
         self._task = 0
         self._task_bytes = 0
+        self._execution = execution_tag(workflow.info().original_execution_run_id)
+        self._resets = 0
+        self._resets_passed = 0
+        # Temporal gives an execution a new seed at the very point of a reset, also in a replay.
+        workflow.register_random_seed_callback(lambda _: self._note_reset())
+
+    @property
+    def is_held(self) -> bool:
+        """Whether Temporal has reset this execution, and no worker has let it go on. Nothing is started meanwhile."""
+        return self._resets_passed < self._resets
+
+    async def judge_reset(self) -> ResetRuling:
+        """Have a worker rule on a reset, and go on if it has no objection."""
+        resets = self._resets
+        sent = await self.send(JudgeReset(), _JUDGE_RESET)
+        ruling = (sent.response and sent.response.ruling) or _NOT_JUDGED
+        if not ruling.objection:
+            self._execution = ruling.execution
+            self._resets_passed = resets
+        return ruling
 
     def add(self, entry: Entry) -> None:
         size = len(wire.dump(entry))
@@ -103,7 +146,13 @@ class Journal:
         opening = self.opening
         waited_ms = 0
         while True:
+            execution = self._execution
             sent = await self._run_activity(work, options, opening, stop)
+            if sent.predates_reset and not isinstance(work, JudgeReset):
+                # A reset to the first task comes before the workflow could ask to be told of one.
+                if execution == self._execution and not self.is_held:
+                    self._note_reset()
+                continue
             turned_away = sent.response and sent.response.turned_away
             if not turned_away or (options.pickup_ms and waited_ms > options.pickup_ms):
                 return sent
@@ -119,9 +168,10 @@ class Journal:
     ) -> Sent:
         """Run one activity, with the waiting entries in its input."""
         work_bytes = len(wire.dump(work.call if isinstance(work, Attempt) else work)) if work else 0
-        while work and self._pending and work_bytes + self._pending_bytes > _REQUEST_BYTES:
-            await self.send(None, _RECORD)
-        await self.make_room(min(work_bytes + self._pending_bytes, _REQUEST_BYTES))
+        if not isinstance(work, JudgeReset):
+            while work and self._pending and work_bytes + self._pending_bytes > _REQUEST_BYTES:
+                await self.send(None, _RECORD)
+            await self.make_room(min(work_bytes + self._pending_bytes, _REQUEST_BYTES))
         if stop():
             return Sent(error=exceptions.CancelledError())
         request = self._request(work, opening, room=_REQUEST_BYTES - work_bytes)
@@ -137,8 +187,10 @@ class Journal:
         return self._result(request, handle)
 
     async def make_room(self, size: int) -> None:
-        """Wait for a workflow task that can take a command of this size."""
+        """Wait until a command of this size may be sent. Every activity and child workflow starts after this."""
         while True:
+            if self.is_held:
+                await workflow.wait_condition(lambda: not self.is_held)
             if self._task != _current_task():
                 self._task = _current_task()
                 self._task_bytes = 0
@@ -146,6 +198,9 @@ class Journal:
                 self._task_bytes += size
                 return
             await _next_task()
+
+    def _note_reset(self) -> None:
+        self._resets += 1
 
     def _request(self, work: Work | None, opening: tuple[int, str], room: int) -> Request:
         entries: list[Entry] = []
@@ -157,7 +212,7 @@ class Journal:
         self._activities += 1
         return Request(
             agent=self._agent,
-            execution=execution_tag(workflow.info().original_execution_run_id),
+            execution=self._execution,
             number=self._activities,
             opening=opening[0],
             revision=opening[1],

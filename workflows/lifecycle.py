@@ -11,13 +11,13 @@ from temporalio.common import RawValue
 from ..core import wire
 from ..core.journal import Ended, Granted, Said
 from ..core.messages import last_calls, last_words, open_calls
-from ..core.protocol import Open, Origin, Redriving, Relay, Start, WorkflowResult
+from ..core.protocol import Open, Origin, Redriving, Relay, ResetRuling, Start, WorkflowResult
 from ..core.terminal import clip, one_line
 from .clock import cancel_requested, input_age_ms, now_ms
-from .display import TASK_CHARS
 from .ending import tell_of_end
 from .inbox import take_inbox
 from .mailbox import send_signal
+from .page import TASK_CHARS, about_run
 from .payloads import PAGE_BYTES, OrdinaryFailureError, pack
 from .run import OpenError, Run
 from .step import Turn
@@ -29,6 +29,7 @@ _FULL_BYTES = 24_000_000
 """Temporal terminates a workflow at 51,200 events or 50 MB."""
 _CARRIED_CHARS = 150_000
 _ERROR_CHARS = 4000
+_ABOUT = "about"
 
 Loop = Callable[[Run, "Lifecycle"], Awaitable[Ended | None]]
 
@@ -42,7 +43,7 @@ class Lifecycle:
         """The model's latest calls. The execution before this one may have left some open."""
         self.last_words = ""
         """The model's latest text, which is the output of a run that stops short."""
-        self._run = Run(
+        self.run = Run(
             agent=start.agent,
             state=start.state,
             span=start.span,
@@ -51,20 +52,20 @@ class Lifecycle:
             caller=start.caller,
             above=start.caller.steps if start.caller else {},
         )
-        self._run.asked_before += start.approvals
+        self.run.asked_before += start.approvals
         for signal in (*start.redrives, *start.settlements, *start.messages, *start.verdicts):
-            self._run.mailbox.put(signal)
+            self.run.mailbox.put(signal)
         if start.loosen and start.rollover:
-            self._run.mailbox.put(start.loosen)
-        self._run.mailbox.nudges = start.nudges
-        self._run.mailbox.listen()
+            self.run.mailbox.put(start.loosen)
+        self.run.mailbox.nudges = start.nudges
+        self.run.mailbox.listen()
         self._is_open = False
         self._opened_bytes = 0
         self._borrows_since: int | None = None
 
     async def live(self, loop: Loop) -> Ended | None:
         """Run the loop, and record how it ends. Returns None if the run is to continue as new."""
-        run = self._run
+        run = self.run
         try:
             await self._begin()
             while True:
@@ -83,27 +84,31 @@ class Lifecycle:
             await send_signal(run.caller.run, Relay(run.id, result=self._result(ended)))
         return ended
 
-    def close(self, ended: Ended | None) -> RawValue:
+    def close(self, ended: Ended | ResetRuling | None) -> RawValue:
         """Close the workflow: `end_turn` completes it, `cancelled` cancels it, and any other ending fails it."""
         if ended is None:
             workflow.continue_as_new(pack(self._next_start()))
+        if isinstance(ended, ResetRuling):
+            ended = Ended("escalated", error=ended.objection)
         if ended.stop_reason == "cancelled":
             raise asyncio.CancelledError
         result = pack(self._result(ended))
         if ended.stop_reason == "end_turn":
             return result
-        message = ": ".join(filter(None, (ended.stop_reason, one_line(ended.error, 500))))
+        message = ": ".join(filter(None, (ended.stop_reason, one_line(ended.error, 1000))))
+        if failures := self.run.state.last_failures:
+            message += f". Last failures: {', '.join(failures)}"
         raise OrdinaryFailureError(message, result, type=ended.stop_reason)
 
     def history_is_long(self) -> bool:
         """Whether to continue as new before the next step. Each execution takes one step at least."""
-        if self._run.state.step == self.start.state.step:
+        if self.run.state.step == self.start.state.step:
             return False
         info = workflow.info()
         # Each execution begins with a copy of the conversation, which must not be most of its history.
         worth_a_copy = info.get_current_history_size() > 2 * self._opened_bytes
         suggested = info.is_continue_as_new_suggested() and worth_a_copy
-        too_many_events = info.get_current_history_length() > self._run.manifest.history_events
+        too_many_events = info.get_current_history_length() > self.run.manifest.history_events
         return suggested or too_many_events or self.history_is_full()
 
     def history_is_full(self) -> bool:
@@ -115,16 +120,21 @@ class Lifecycle:
 
     def _must_go_on(self, ended: Ended | None) -> bool:
         """Whether something has come in, while the execution was about to close, that would be lost with it."""
-        mailbox = self._run.mailbox
+        mailbox = self.run.mailbox
         if ended:
             return ended.stop_reason == "end_turn" and not self.start.call and bool(mailbox.messages)
         return cancel_requested() or any(call.id in mailbox.cancelled_calls for call in self.turn.open)
 
     async def _begin(self) -> None:
         start = self.start
-        run = self._run
+        run = self.run
+        if start.rollover and not workflow.memo_value(_ABOUT, None, type_hint=RawValue):
+            # An execution that continues another cannot be given a summary or details, but it has a memo.
+            workflow.upsert_memo({_ABOUT: pack(about_run(run.id).replace("`", "").splitlines())})
         if start.settlements:
             take_inbox(run)
+        if start.imported:
+            await run.await_parcel(start.imported, "conversation")
         loosen = None if start.rollover else start.loosen
         if start.remark:
             run.note(Said(start.remark))
@@ -136,6 +146,7 @@ class Lifecycle:
                 age_ms=input_age_ms(start.issued_at),
                 context=start.context,
                 origin=start.origin,
+                imported=bool(start.imported),
                 rollover=start.rollover,
                 with_message=bool(start.origin and start.task),
                 project=start.placement.project,
@@ -150,7 +161,6 @@ class Lifecycle:
             await run.take_attachments(start.attachments)
         opening = run.opening
         run.display.task = one_line(opening.task or start.task or (start.call.name if start.call else ""), TASK_CHARS)
-        run.display.indexed = opening.indexed
         self.turn = Turn(last_calls(opening.messages), open_calls(opening.messages), opening.unreadable)
         self.last_words = "" if start.task else last_words(opening.messages)
         self._is_open = True
@@ -160,7 +170,7 @@ class Lifecycle:
             run.note(self._fresh_limits())
 
     def _fresh_limits(self) -> Granted:
-        manifest = self._run.manifest
+        manifest = self.run.manifest
         granted = Granted(steps=manifest.max_steps, time_ms=manifest.task_timeout_ms, allowance=manifest.allowance)
         if not (caller := self.start.caller):
             return granted
@@ -169,7 +179,7 @@ class Lifecycle:
 
     async def _record_ending(self, ended: Ended) -> Ended:
         """Tell people of an ending, and put it into history. Returns it with its output."""
-        run = self._run
+        run = self.run
         goes_on = ended.stop_reason == "end_turn"
         if not ended.source and not ended.output:
             ended = replace(ended, output=clip(self.last_words, _CARRIED_CHARS))
@@ -178,8 +188,7 @@ class Lifecycle:
         if not goes_on:
             take_inbox(run)
         run.note_ending(ended)
-        run.display.publish(run.state, ended.stop_reason)
-        run.waiting_for(f"nothing: it ended with {ended.stop_reason}")
+        run.show_ending(ended.stop_reason)
         await run.journal.drain()
         while run.mailbox.messages and not goes_on:
             take_inbox(run)
@@ -187,7 +196,7 @@ class Lifecycle:
         return ended
 
     async def _prepare_rollover(self) -> None:
-        run = self._run
+        run = self.run
         await run.journal.drain()
         # Messages that came meanwhile are carried over, unless they would not fit a payload.
         while run.mailbox.settlements or sum(len(message.text) for message in run.mailbox.messages) > _CARRIED_CHARS:
@@ -195,7 +204,7 @@ class Lifecycle:
             await run.journal.drain()
 
     def _next_start(self) -> Start:
-        run = self._run
+        run = self.run
         return replace(
             self.start,
             nonce=workflow.uuid4().hex,
@@ -204,6 +213,7 @@ class Lifecycle:
             task="",
             remark="",
             origin=Origin(run.id, workflow.info().run_id),
+            imported=None,
             rollover=True,
             messages=tuple(run.mailbox.messages),
             nudges=run.mailbox.nudges,
@@ -215,7 +225,7 @@ class Lifecycle:
         )
 
     def _result(self, ended: Ended) -> WorkflowResult:
-        state = self._run.state
+        state = self.run.state
         caller = self.start.caller
         output = clip(ended.output, caller.output_chars) if caller else ended.output
         while len(wire.dump(output)) > PAGE_BYTES:

@@ -3,7 +3,7 @@
 They bypass the client's payload converter, which may be a user's own and by default sorts keys. Codecs still apply.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
@@ -12,7 +12,6 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core import wire
 
-T = TypeVar("T")
 PAGE_BYTES = 1_000_000
 PAGE_SIGNAL = "page"
 MEMO = "timeward"
@@ -32,12 +31,12 @@ def pack(value: object) -> RawValue:
     return _json(wire.dump(value))
 
 
-def unpack(shape: type[T], payload: Payload) -> T:
+def unpack[T](shape: type[T], payload: Payload) -> T:
     """Read a payload. Raises `ValueError` for one that is not ours, or that the codec could not verify."""
     return wire.load(shape, payload.data)
 
 
-def workflow_input(shape: type[T], value: RawValue) -> T:
+def workflow_input[T](shape: type[T], value: RawValue) -> T:
     try:
         return unpack(shape, value.payload)
     except ValueError:

@@ -1,25 +1,41 @@
 """A run as its workflow holds it: its state, its journal, and the agent that it has."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
 
-from ..core.journal import Approval, Attached, Ended, Entry, Notice, Retooled, Said, StopReason, Unreachable
+from ..core.duration import format_time
+from ..core.journal import (
+    Approval,
+    Asked,
+    Attached,
+    Attempted,
+    Decided,
+    Ended,
+    Entry,
+    Notice,
+    Retooled,
+    Said,
+    StopReason,
+    Unreachable,
+)
 from ..core.manifest import Manifest
 from ..core.placement import Placement
-from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Parcel, Reopen, Span, Unpack
+from ..core.protocol import OPEN_ACTIVITY, Caller, Open, Opening, Parcel, Reopen, ResetRuling, Span, Unpack
 from ..core.state import State
 from .clock import cancel_requested, now_ms, sleep_unless
 from .display import Display
 from .journal import UNTIL_DONE, ActivityOptions, Journal
 from .mailbox import Mailbox
+from .page import awaited_person, literal
 
 PICKUP_MS = 15_000
 """How long a run waits on a queue that a deploy may have left without workers, before it looks for others."""
-_ATTACHMENTS_MS = 120_000
+_PARCEL_MS = 120_000
 _LOAD_AGENT = ActivityOptions(
     name=OPEN_ACTIVITY, summary="load the agent", timeout_ms=600_000, heartbeat_ms=5000, retry=UNTIL_DONE
 )
@@ -44,6 +60,7 @@ class Run:
         context: Any,
         above: dict[str, int],
         caller: Caller | None = None,
+        dead_call: str | None = None,
     ) -> None:
         self.id = workflow.info().workflow_id
         self.agent = agent
@@ -53,7 +70,7 @@ class Run:
         self.caller = caller
         self.above = above
         """By run, the step that this one is a part of."""
-        self.mailbox = Mailbox()
+        self.mailbox = Mailbox(dead_call=dead_call, on_change=self.show)
         self.journal = Journal(agent, state.trace, span, self.mailbox.pages)
         self.display = Display("/".join(agent))
         self.writing = asyncio.Lock()
@@ -63,6 +80,7 @@ class Run:
         self.loosened_by: str | None = None
         """The operator who last named an agent file for this execution."""
         self._reopening = asyncio.Lock()
+        self._objection = ""
 
     @property
     def manifest(self) -> Manifest:
@@ -72,13 +90,53 @@ class Run:
         """Add an entry to the journal, and apply it to the state."""
         self.journal.add(entry)
         self.state = self.state.apply(entry)
+        if isinstance(entry, Asked | Decided):
+            self.mailbox.approvals.apply(entry)
+            self.show()
+        elif isinstance(entry, Attempted) and entry.receipt.failure:
+            # At once, since an outage or a hung call can keep the step from ending.
+            self.display.publish(self.state)
 
     def note_ending(self, ended: Ended) -> None:
         output = "" if ended.source else ended.output
         self.note(replace(ended, output=output, steps=self.state.step, confidence=self.state.confidence))
 
-    def waiting_for(self, what: str) -> None:
-        self.display.waiting_for(what, self.state)
+    @contextmanager
+    def awaiting(self, what: str) -> Generator[None]:
+        """Name something on the run's page for as long as the block waits for it."""
+        self.display.awaited.append(what)
+        self.show()
+        # With no `finally`, which would run outside the workflow when its worker drops it.
+        yield
+        if what in self.display.awaited:
+            self.display.awaited.remove(what)
+        self.show()
+
+    def show(self) -> None:
+        """Bring the run's page up to date."""
+        if self._objection:
+            self.display.show(self.state, [f"**Stopped for a person:** {literal(self._objection, 4000)}"])
+            return
+        approvals = self.mailbox.approvals
+        first = [
+            awaited_person(self.id, one, with_token=approvals.needs_token(one), sealed=self.opening.sealed)
+            for one in approvals.pending.values()
+        ]
+        if refusal := self.mailbox.refusal:
+            first.insert(0, f"**Refused** the signal {literal(refusal[0], 60)}: {literal(refusal[1], 300)}")
+        self.display.show(self.state, first)
+
+    def show_ending(self, stop_reason: StopReason) -> None:
+        self.display.stop_reason = stop_reason
+        self.display.awaited.clear()
+        self.display.publish(self.state)
+        self.show()
+
+    def stop_for_reset(self, ruling: ResetRuling) -> None:
+        """Show the run as it stood before the reset, and why it stops."""
+        self._objection = ruling.objection
+        self.state = ruling.state or self.state
+        self.show_ending("escalated")
 
     def interruption(self) -> StopReason | None:
         """Why the run must not ask the model again, if there is a reason."""
@@ -93,15 +151,15 @@ class Run:
     async def pause(self, ms: int, why: str, stop: Callable[[], bool]) -> None:
         """Wait on a timer, with all that has happened so far in history."""
         await self.journal.flush()
-        self.waiting_for(why)
-        await sleep_unless(stop, ms, why)
+        with self.awaiting(f"{why}, until {format_time(now_ms() + ms)}"):
+            await sleep_unless(stop, ms, why)
 
     async def pause_until(self, at: int, why: str, stop: Callable[[], bool]) -> None:
         """As `pause`, but its end stays where it is, however long a worker takes to come."""
         await self.journal.flush()
-        self.waiting_for(why)
         if at > now_ms():
-            await sleep_unless(stop, at - now_ms(), why)
+            with self.awaiting(why):
+                await sleep_unless(stop, at - now_ms(), why)
 
     async def open(self, work: Open, queue: str | None = None) -> None:
         """Have a worker load the agent, and the conversation so far. The workers on `queue` are asked first."""
@@ -118,17 +176,21 @@ class Run:
             raise OpenError(getattr(sent.error, "message", None) or str(sent.error))
         self._take_up(sent.response.opening, sent.number)
 
-    async def take_attachments(self, parcel: Parcel) -> None:
-        """Wait for the pages that follow the run's input, and add what they hold to the conversation."""
+    async def await_parcel(self, parcel: Parcel, what: str) -> None:
+        """Wait until the pages that follow the run's input are in history, where a worker reads them."""
         pages = self.mailbox.pages
 
         def have_come() -> bool:
             return pages.has(parcel.digest, parcel.pages)
 
-        await sleep_unless(lambda: have_come() or cancel_requested(), _ATTACHMENTS_MS, "the attachments")
+        await sleep_unless(lambda: have_come() or cancel_requested(), _PARCEL_MS, f"the {what}")
         if not have_come():
-            raise OpenError("its attachments did not arrive, since the process that started it ended; start it anew")
+            raise OpenError(f"its {what} did not arrive, since the process that started it ended; start it anew")
         pages.take(parcel.digest, parcel.pages)
+
+    async def take_attachments(self, parcel: Parcel) -> None:
+        """Add the attachments to the conversation, once they have come."""
+        await self.await_parcel(parcel, "attachments")
         sent = await self.journal.send(Unpack(), replace(_LOAD_AGENT, summary="read the attachments"))
         if not sent.response:
             raise OpenError(f"its attachments could not be read: {sent.error}")
@@ -161,6 +223,8 @@ class Run:
     def _take_up(self, opening: Opening, number: int) -> None:
         self.opening = opening
         self.journal.opening = (number, opening.revision.digest)
+        if opening.indexed:
+            self.display.use_index()
         for server, problem in opening.problems.items():
             self.note(Unreachable(server))
             self.note(Notice(f"{server}: {problem}"))

@@ -35,7 +35,7 @@ class Turn:
     """By call ID, what is wrong with arguments that are not JSON."""
 
     @staticmethod
-    def of(calls: list[Call], unreadable: dict[str, str]) -> "Turn":
+    def of(calls: list[Call], unreadable: dict[str, str]) -> Turn:
         """A turn whose calls are all open."""
         return Turn(calls, list(calls), unreadable)
 

@@ -9,15 +9,15 @@ from temporalio.common import RawValue
 from ..core import wire
 from ..core.attempt import Attempt
 from ..core.digest import span_id, sub_run_id
-from ..core.journal import Asked, Decided, Filed, Verdict
+from ..core.journal import Approval, Asked, Decided, Filed, Verdict
 from ..core.outcome import NOT_BEGUN, Outcome
 from ..core.protocol import RUN_WORKFLOW, Caller, Nudge, WorkflowResult, first_start
 from ..core.state import State
 from .approvals import announce
 from .attempt import Made
 from .clock import TASK_TIMEOUT, now_ms
-from .display import attempt_summary, literal
 from .mailbox import send_signal
+from .page import about_run, attempt_summary, literal
 from .payloads import pack, unpack
 from .use import Notify, Use
 
@@ -36,8 +36,8 @@ async def run_sub_agent(use: Use, attempt: Attempt, notify: Notify) -> Made:
         return Made(NOT_BEGUN)
     began = now_ms()
     child = await _start(use, attempt)
-    run.waiting_for(f"{literal(attempt.call.name, 64)}, attempt {attempt.number}")
-    relayed = await _attend(use, child, notify)
+    with run.awaiting(f"the sub-agent {literal(child.id, 300)}"):
+        relayed = await _attend(use, child, notify)
     if not (result := relayed or _result_of(child)):
         stopped = Outcome("The agent was stopped from outside.", cancelled=True, killed=True, unknown=True)
         return Made(replace(stopped, started_at=began, duration_ms=min(now_ms() - began, attempt.budget.soft_ms)))
@@ -77,14 +77,16 @@ async def _start(use: Use, attempt: Attempt) -> _Child:
     )
     payload = pack(start)
     await run.journal.make_room(len(payload.payload.data))
+    child_id = sub_run_id(run.id, call.name, nonce)
     return await workflow.start_child_workflow(
         RUN_WORKFLOW,
         payload,
-        id=sub_run_id(run.id, call.name, nonce),
+        id=child_id,
         result_type=RawValue,
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         static_summary=attempt_summary(attempt),
+        static_details=about_run(child_id),
     )
 
 
@@ -92,7 +94,8 @@ async def _attend(use: Use, child: _Child, notify: Notify) -> WorkflowResult | N
     """Wait for the child to close, and take its relays meanwhile. Returns its result if it came as a relay."""
     run = use.run
     relays = run.mailbox.relays.setdefault(child.id, [])
-    pending: list[str] = []
+    pending: dict[str, Approval] = {}
+    """By token."""
     result = None
     cancelling = False
     passed_on = 0
@@ -100,8 +103,12 @@ async def _attend(use: Use, child: _Child, notify: Notify) -> WorkflowResult | N
     def messages() -> int:
         return len(run.mailbox.messages) + run.mailbox.nudges
 
+    def answered_here() -> list[str]:
+        return [token for token in pending if token in run.mailbox.verdicts]
+
     def needs_attention() -> bool:
-        return child.done() or bool(relays) or (use.stopped() and not cancelling) or messages() > passed_on
+        has_news = messages() > passed_on or bool(relays or answered_here())
+        return child.done() or has_news or (use.stopped() and not cancelling)
 
     while not child.done() or relays:
         await workflow.wait_condition(needs_attention)
@@ -111,16 +118,18 @@ async def _attend(use: Use, child: _Child, notify: Notify) -> WorkflowResult | N
         if messages() > passed_on:
             passed_on = messages()
             await send_signal(child.id, Nudge())
+        for token in answered_here():
+            await send_signal(pending[token].run, run.mailbox.verdicts.pop(token))
         if not relays:
             continue
         relay = relays.pop(0)
         result = relay.result or result
         if relay.approval:
-            pending.append(relay.approval.token)
+            pending[relay.approval.token] = relay.approval
             await announce(run, Asked(relay.approval))
             await notify(relay.approval)
         elif relay.verdict:
-            pending = [token for token in pending if token != relay.verdict.token]
+            pending.pop(relay.verdict.token, None)
             await announce(run, Decided(relay.verdict))
     del run.mailbox.relays[child.id]
     for token in pending:

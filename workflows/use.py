@@ -14,9 +14,9 @@ from ..core.journal import Approval, Attempted
 from ..core.manifest import WAITING_KINDS, Gate, ToolSpec
 from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json, Outcome
 from ..core.policy import Decision, Situation, decide
-from ..core.protocol import Discard
 from ..core.reading import read_as
 from ..core.receipt import Receipt, receipt_of
+from ..core.signals import Discard
 from ..core.template import as_text
 from ..core.terminal import clip
 from .attempt import Made
@@ -183,12 +183,12 @@ class Use:
         """End this use without running the tool."""
         return Used(outcome, self.conclude(self.next_attempt(), outcome, no_retry="it was refused"))
 
-    def serving(self, name: str | None, role: Role, offered: Json) -> "Use | None":
+    def serving(self, name: str | None, role: Role, offered: Json) -> Use | None:
         """A use of another tool in this one's service, with the offered arguments that it declares."""
         return Use.of(self.run, Call(self.call.id, name or "", offered), role, self.clock)
 
     @staticmethod
-    def of(run: Run, offered: Call, role: Role, clock: Clock) -> "Use | None":
+    def of(run: Run, offered: Call, role: Role, clock: Clock) -> Use | None:
         """A use that the runtime makes, with the offered arguments that its tool declares. None for no such tool."""
         if not (spec := run.manifest.tools.get(offered.name)):
             return None

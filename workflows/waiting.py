@@ -12,7 +12,7 @@ from ..core.terminal import one_line
 from .approvals import ask_person
 from .attempt import Made
 from .clock import now_ms
-from .display import literal
+from .page import literal
 from .use import Notify, Use
 
 _CANCELLED = Outcome("It was cancelled.", cancelled=True)

@@ -32,7 +32,7 @@ class Packed:
     """Load it when the pool starts, and not at its first call."""
 
     @cached_property
-    def loaded(self) -> "Loaded":
+    def loaded(self) -> Loaded:
         if self.folder:
             return Loaded(import_object(self.reference, Path(self.folder)))
         if self.reference:

@@ -36,7 +36,7 @@ def nearest(text: str, wanted: str) -> str:
     starts = [max(0, number - sought.index(anchor)) for number, line in enumerate(squeezed) if line in alike]
     if not starts:
         return ""
-    start = max(starts, key=lambda at: sum(map(str.__eq__, sought, squeezed[at : at + len(sought)])))
+    start = max(starts, key=lambda at: sum(map(str.__eq__, sought, squeezed[at : at + len(sought)], strict=False)))
     shown = enumerate(lines[start : start + len(sought)], start + 1)
     return "\n".join(f"{number}\t{line.rstrip(chr(13))}" for number, line in shown)
 

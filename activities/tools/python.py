@@ -127,7 +127,7 @@ def _pack(tool: Tool) -> Packed:
         ) from None
 
 
-def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
+def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
     """Call a function on a daemon thread. One that never returns must not fill a pool, or keep the program alive."""
     future: Future[Any] = Future()
 

@@ -57,7 +57,7 @@ def _front_matter(text: str) -> dict[str, str]:
     block = found[1] if (found := _FRONT_MATTER.match(text)) else ""
     try:
         facts: object = yaml.load(block, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         # People write a colon in a description without quoting it.
         facts = dict(re.findall(r"^(\w+):[ \t]*(.*)", block, re.MULTILINE))
     pairs = cast(dict[str, object], facts).items() if isinstance(facts, dict) else ()

@@ -71,7 +71,7 @@ class Log:
         self.file = store.folder / "logs" / trace
 
     @staticmethod
-    def all_in(store: Store) -> list["Log"]:
+    def all_in(store: Store) -> list[Log]:
         return [Log(store, file.name) for file in (store.folder / "logs").glob("*")]
 
     @property

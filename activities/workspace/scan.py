@@ -44,7 +44,7 @@ def take_snapshot(store: Store, workspace: str, *, also: Iterable[str] = (), ski
     last = store.noted(latest_of(workspace))
     try:
         snapshot = _Scan(store, skip).run(workspace, root_of(last) if last else None, wanted)
-    except (PrunedError, TooLargeError):
+    except PrunedError, TooLargeError:
         if not last:
             raise
         # Afresh, which also leaves out what was taken before it came to be ignored.
@@ -59,11 +59,11 @@ class _Ignores:
     """The ignore files that hold in one folder."""
 
     folder: str
-    above: "_Ignores | None"
+    above: _Ignores | None
     files: tuple[str, ...] = (".git/info/exclude", ".gitignore")
 
     @staticmethod
-    def around(workspace: str) -> "_Ignores":
+    def around(workspace: str) -> _Ignores:
         """The user's own, and those of a repository that holds the workspace and does not ignore it whole."""
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         ignores = users = _Ignores(workspace, None, (f"{config}/git/ignore",))
@@ -163,7 +163,7 @@ class _Scan:
             entry = marker if is_ignored else Entry("folder", mode, stamp=stamp if self._is_settled(facts) else None)
             try:
                 return self._folder(path, entry, old, ignores, wanted or {})
-            except (PermissionError, FileNotFoundError, NotADirectoryError):
+            except PermissionError, FileNotFoundError, NotADirectoryError:
                 return marker._replace(kind="unsaved")
         if not was_taken and wanted is None and (not ignores or ignores.ignore(path)):
             return marker

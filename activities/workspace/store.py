@@ -156,7 +156,7 @@ def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return zlib.decompress(file.read())
-    except (FileNotFoundError, zlib.error):
+    except FileNotFoundError, zlib.error:
         raise PrunedError from None
 
 

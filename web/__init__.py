@@ -1,0 +1,1 @@
+"""`timeward ui`: one page of what needs a person."""
