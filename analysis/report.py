@@ -26,6 +26,7 @@ from .steps import Step, Story
 _PATCH_CHARS = 1_000_000
 _SLOWEST = 5
 _STEPS_IN_A_GROUP = 50
+_BAR_KINDS = {"model": "model", "summary": "model", "fallback": "fallback"}
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _bars(receipt: Receipt, step: Step) -> Iterator[tuple[str, float, float]]:
     """The parts of an attempt: the name of each, and its start and length in percent of the step."""
     start = receipt.started_at - step.began_at
     worked = min(receipt.duration_ms, receipt.budget.soft_ms) if receipt.result == "timed_out" else receipt.duration_ms
-    kind = "failed" if receipt.result != "ok" else "model" if receipt.role in MODEL_ROLES else receipt.role
+    kind = _BAR_KINDS.get(receipt.role, "tool") if receipt.result == "ok" else "failed"
     parts = (
         ("queue", start - receipt.queued_ms, receipt.queued_ms),
         (f"work {kind}", start, max(1, worked)),

@@ -7,6 +7,7 @@ import chat
 import endurance
 import features
 import guards
+import pages
 import race
 import sleepers
 from rig import CACHE, HERE, Rig
@@ -24,7 +25,7 @@ BENCHMARKS = {
             features.latencies,
             features.commands,
         ),
-        *(guards.sandbox, guards.snapshots),
+        *(guards.sandbox, guards.snapshots, pages.report, pages.ui),
         *(chat.chat, endurance.marathon, endurance.crowd, sleepers.sleepers),
     )
 }

@@ -289,12 +289,6 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def picture(page, name):
-    """With SCREENSHOTS set to a folder, save the page there."""
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / name)
-
-
 @contextmanager
 def browser():
     from playwright.sync_api import sync_playwright

@@ -12,7 +12,7 @@ from timeward import Agent, tool
 
 async def main(standing=True, awaits=True, **keys):
     tools = [] if "file" in keys else [tool(timeout=f"{job.TIMEOUT_S}s")(job.work)]
-    agent = Agent(tools, name=job.QUEUE, max_steps=job.NO_LIMIT, **{"model": job.MODEL, **keys})
+    agent = Agent(tools, name=job.QUEUE, **{"model": job.MODEL, "max_steps": job.NO_LIMIT, **keys})
 
     async def run(name, task):
         result = await agent.run(task, id=name)

@@ -62,11 +62,11 @@ def test_a_failed_run_becomes_a_test_that_fails_with_the_bug_and_passes_with_its
 
 
 def test_a_replay_makes_no_write_by_way_of_a_fallback_a_notice_or_a_sub_agent(project):
-    look = sh("cat value", effect="read")
+    look = sh("cat value", effect="read", max_retries=0, classify=[{"exit_code": [1], "as": "unavailable"}])
     project.write({"look": look, "charge": CHARGE}, file="helper.yaml", model="openai:scripted")
     tools = {
         "helper": {"agent": "helper.yaml", "description": "Helps."},
-        "look": look | {"fallback": "rebuild", "failures": {"tool_error": {"then": "fallback"}}},
+        "look": look | {"fallback": "rebuild"},
         "rebuild": sh("echo x >> rebuilds"),
     }
     (project.folder / "value").write_text("1")
@@ -90,7 +90,7 @@ def test_a_replay_makes_no_write_by_way_of_a_fallback_a_notice_or_a_sub_agent(pr
 
 
 def test_a_replay_runs_a_call_that_needs_approval_only_as_a_person_approved_it(project):
-    tools = {"charge": CHARGE | {"approval": True}, "free": CHARGE}
+    tools = {"charge": CHARGE | {"approval": "human"}, "free": CHARGE}
     project.prepare(tools, [call("charge", sku="a"), call("charge", sku="b"), call("free", sku="c"), "Done."])
     running = project.start("run", "agent.yaml", "Go.", "--id", project.id).says('{"sku": "a"}')
     project.cli("approve", project.id, "--input", '{"sku": "corrected"}')
@@ -98,7 +98,7 @@ def test_a_replay_runs_a_call_that_needs_approval_only_as_a_person_approved_it(p
     project.cli("deny", project.id)
     assert running.wait().code == 0
 
-    project.write({name: CHARGE | {"approval": True} for name in tools})
+    project.write({name: CHARGE | {"approval": "human"} for name in tools})
     playback = recorded(project.id).play("agent.yaml", live=["charge", "free"])
     assert project.lines("charges") == ["corrected", "c", "corrected"]
     assert [one.tool for one in playback.differences] == ["free"]

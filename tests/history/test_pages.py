@@ -18,7 +18,7 @@ TOOLS = {
     | {"effect": "idempotent", "fallback": "health", "failures": {"timeout": {"backoff_ms": 600}}},
     "health": sh("echo the shop answers", **{"class": "quick_read"}),
 }
-REFUND = {"refund": sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval=True)}
+REFUND = {"refund": sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval="human")}
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_call_is_approved_from_the_temporal_ui_of_a_server_that_needs_no_signa
 
         page.get_by_role("button", name="More Actions").click()
         page.get_by_role("menuitem", name="Send a Signal").click()
-        page.get_by_placeholder("Select a signal").click()
+        page.get_by_role("button", name="Select a signal").click()
         page.get_by_role("option", name="approve").click()
         page.locator("dialog[open] .cm-content").fill(json.dumps({"call": approval["call"], "by": "ops"}))
         page.locator("dialog[open]").get_by_role("button", name="Submit").click()

@@ -10,7 +10,7 @@ from timeward.testkit import call
 
 HOSTILE = "</pre><script>document.title='pwned'</script><a href=http://elsewhere.test>x</a>\"'"
 TOOLS = {
-    "refund": sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval=True),
+    "refund": sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval="human"),
     "ask": {"builtin": "ask"},
     "ship": sh('echo try >> tries; test -e open || { echo "$1"; exit 3; }', "{to}", parameters={"to": None})
     | {"classify": [{"exit_code": [3], "as": "permanent"}], "failures": {"permanent": {"then": "dead_letter"}}},
@@ -18,9 +18,12 @@ TOOLS = {
 
 
 @pytest.fixture
-def link(project, own_home):
-    serving = project.start("ui")
-    return until(lambda: serving.out.endswith("\n") and serving.out.splitlines()[0])
+def serve(project, own_home):
+    def start():
+        serving = project.start("ui")
+        return until(lambda: serving.out.endswith("\n") and serving.out.splitlines()[0])
+
+    return start
 
 
 def form_of(card):
@@ -31,9 +34,10 @@ def post(link, form, **headers):
     return httpx2.post(f"{link}act", data=form, headers=headers, timeout=60)
 
 
-def test_an_approval_and_a_question_are_answered_and_their_text_stays_text(project, link):
+def test_an_approval_and_a_question_are_answered_and_their_text_stays_text(project, serve):
     script = [call("refund", order=HOSTILE), call("ask", question=HOSTILE, choices=["eu", HOSTILE]), "Done."]
     project.prepare(TOOLS, script)
+    link = serve()
     running = project.start("run", "agent.yaml", HOSTILE, "--id", project.id).says("waits for approval")
     with browser() as page:
         until(lambda: page.goto(link) and page.locator(".approval").count())
@@ -54,8 +58,9 @@ def test_an_approval_and_a_question_are_answered_and_their_text_stays_text(proje
     assert HOSTILE in project.model.requests[-1]["messages"][-1]["content"]
 
 
-def test_dead_letters_are_grouped_and_a_redrive_that_is_sent_twice_runs_once(project, link):
+def test_dead_letters_are_grouped_and_a_redrive_that_is_sent_twice_runs_once(project, serve):
     project.prepare(TOOLS, by_step(call("ship", to=HOSTILE), "Done."))
+    link = serve()
     for run in ("one", "two"):
         project.cli("run", "agent.yaml", "Ship.", "--id", run)
     with browser() as page:
@@ -78,8 +83,9 @@ def test_dead_letters_are_grouped_and_a_redrive_that_is_sent_twice_runs_once(pro
     assert len(project.lines("tries")) == 4
 
 
-def test_a_run_that_stopped_short_is_resumed_once(project, link):
+def test_a_run_that_stopped_short_is_resumed_once(project, serve):
     project.prepare({"note": sh("echo x >> notes")}, by_step(call("note")), max_steps=1)
+    link = serve()
     project.cli("run", "agent.yaml", "Note.", "--id", project.id, code=1)
     with browser() as page:
         until(lambda: page.goto(link) and page.locator(".stopped").count())
@@ -92,8 +98,9 @@ def test_a_run_that_stopped_short_is_resumed_once(project, link):
     assert project.lines("notes") == ["x", "x"]
 
 
-def test_nothing_is_shown_or_done_without_the_token_or_for_another_site(project, link):
+def test_nothing_is_shown_or_done_without_the_token_or_for_another_site(project, serve):
     project.prepare(TOOLS, [call("refund", order="9"), "Done."])
+    link = serve()
     project.start("run", "agent.yaml", "Refund.", "--id", project.id).says("waits for approval")
     [approval] = project.cli("show", project.id, "--json").json["pending_approvals"]
     form = {"verb": "approve", "id": project.id, "seen": approval["token"]}

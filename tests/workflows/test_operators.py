@@ -13,7 +13,7 @@ from timeward import Agent, Runs, TimewardError
 from timeward.core.protocol import RECORD_ACTIVITY
 from timeward.testkit import ApiError, call
 
-REFUND = sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval=True)
+REFUND = sh('echo "$1" >> refunds', "{order}", parameters={"order": None}, approval="human")
 HANG = sh("touch began; sleep 300", parameters={"path": None}, effect="read", timeout="15m")
 GONE = sh("test -e open || exit 3", classify=[{"exit_code": [3], "as": "permanent"}]) | {
     "failures": {"permanent": {"then": "dead_letter"}}
@@ -197,7 +197,7 @@ async def test_dead_letters_are_listed_by_run_counted_in_stats_and_seen_to_be_ca
 
 async def test_a_redrive_that_waits_for_approval_is_among_the_waiting(project):
     agent = project.agent(
-        {"gone": GONE | {"approval": True, "parameters": {"to": None}}}, [call("gone", to="a"), "Ok."]
+        {"gone": GONE | {"approval": "human", "parameters": {"to": None}}}, [call("gone", to="a"), "Ok."]
     )
     async with agent.worker():
         handle = await agent.start("Go.", id=project.id)

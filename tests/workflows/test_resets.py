@@ -56,7 +56,7 @@ def failure_of(run_id):
     return block_on(work())
 
 
-@pytest.mark.parametrize("point", [b'"stepped","step":2', b""], ids=["step 2", "the first task"])
+@pytest.mark.parametrize("point", [b'"step":2,"kind":"stepped"', b""], ids=["step 2", "the first task"])
 def test_a_reset_past_a_write_stops_for_a_person_and_resume_forks_it_once(project, any_server, point):
     project.prepare(TOOLS, CHARGING)
     project.worker()
@@ -85,7 +85,7 @@ def test_a_reset_with_no_worker_hides_nothing_and_reaches_back_over_continue_as_
     project.cli("run", "agent.yaml", "Charge it.", "--id", project.id)
     record = block_on(Runs().read(project.id))
     assert len(record.executions) > 1
-    reset(project.id, b'"stepped","step":2', record.executions[0].id)
+    reset(project.id, b'"step":2,"kind":"stepped"', record.executions[0].id)
 
     shown = project.cli("show", project.id, "--json").json
     assert len(shown["receipts"]) == 13
@@ -99,7 +99,7 @@ def test_a_reset_past_reads_alone_goes_on_where_the_server_is_trusted(project, c
     project.worker()
     project.cli("start", "agent.yaml", "Look.", "--id", project.id)
     project.cli("watch", project.id)
-    reset(project.id, b'"stepped","step":2')
+    reset(project.id, b'"step":2,"kind":"stepped"')
 
     until(lambda: len(project.lines("looks")) == 3)
     assert project.cli("watch", project.id, "--json").json["stop_reason"] == "end_turn"
