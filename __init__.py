@@ -2,6 +2,8 @@
 
 # Lazy, so that `timeward --help` and a tool's process do not pay for Temporal and the model SDKs.
 lazy from .client.agent import Agent
+lazy from .client.batch.results import TaskResult
+lazy from .client.batch.running import BatchStoppedError
 lazy from .client.files import Undo
 lazy from .client.handle import RunHandle
 lazy from .client.plugin import AgentPlugin
@@ -29,6 +31,7 @@ lazy from .workflows.child import call_agent
 __all__ = [
     "Agent",
     "AgentPlugin",
+    "BatchStoppedError",
     "DeadLetter",
     "Event",
     "InvalidInputError",
@@ -41,6 +44,7 @@ __all__ = [
     "RunSummary",
     "Runs",
     "Schedule",
+    "TaskResult",
     "TimewardError",
     "ToolContext",
     "ToolError",

@@ -46,6 +46,7 @@ class Opener:
     deployment: Deployment
     indexed: bool
     sealed: bool
+    heartbeat_ms: int
     retention_ms: int
 
     async def open(self, work: Open) -> tuple[Opening, Conversation]:
@@ -133,6 +134,7 @@ class Opener:
             tool_queue=self.deployment.tool_queue(bound_to),
             indexed=self.indexed,
             sealed=self.sealed,
+            heartbeat_ms=self.heartbeat_ms,
             family_terms=family_terms(self.root) if self.definition.agents else {},
             problems=discovery.problems,
             left_out={name: why for listing in listings.values() for name, why in listing.left_out.items()},
@@ -153,6 +155,7 @@ class Opener:
             listed_at=earlier.listed_at,
             indexed=self.indexed,
             sealed=self.sealed,
+            heartbeat_ms=self.heartbeat_ms,
         )
         if work.rollover:
             return as_it_was

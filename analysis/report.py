@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import batched
-from time import time
 from typing import Any
 
 from ..core.attempt import MODEL_ROLES
@@ -50,13 +49,14 @@ class _Cause:
     """By anchor."""
 
 
-def render_report(family: Family, result: RunResult[Any], patch: bytes = b"", link: str | None = None) -> str:
+def render_report(
+    family: Family, result: RunResult[Any], now_ms: int, patch: bytes = b"", link: str | None = None
+) -> str:
     """`patch` is what `diff` prints, and `link` leads to the Temporal UI."""
     story = Story(family)
     attempts = list(_placed(story))
     calls = [one for one in attempts if one.receipt.role not in MODEL_ROLES]
-    now_ms = round(time() * 1000)
-    total_ms = (result.ended_at or now_ms) - result.started_at
+    total_ms = now_ms - result.started_at
     return render_page(
         "report.html",
         run=result,

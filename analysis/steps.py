@@ -166,7 +166,7 @@ class Story:
                 step.remarks.append(f"The model {entry.model} took over.")
             case Waiting():
                 self._call(noted.step, entry.call, "wait").waiting = entry
-            case Asked(approval=approval) if approval.run == self.record.id and approval.token not in self._asked:
+            case Asked(approval=approval) if approval.run in self.record.lineage and approval.token not in self._asked:
                 call = self._asked[approval.token] = self._call(noted.step, approval.call, approval.tool)
                 call.asked.append((approval, self.record.last.verdicts.get(approval.token)))
             case Decided(verdict=verdict) if call := self._asked.get(verdict.token):
@@ -183,7 +183,5 @@ class Story:
 
     def _add_sub_runs(self) -> None:
         for index, sub_run in enumerate(self._family.sub_runs, start=1):
-            first = sub_run.record.executions[0].start
-            step = first.caller.steps.get(self.record.id) if first and first.caller else None
             story = Story(sub_run, f"{self._prefix}agent-{index}-")
-            self._step(step or self.record.state.step).sub_runs.append(story)
+            self._step(sub_run.record.callers_step or self.record.state.step).sub_runs.append(story)

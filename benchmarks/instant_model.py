@@ -27,6 +27,9 @@ class Plan:
     arguments: dict
     tool: str = "work"
     faulty: bool = False
+    tokens: int = 0
+    """If set, each reply begins with this many words, which take `seconds`."""
+    seconds: float = 0
     name: str = field(default_factory=lambda: f"bench-{uuid4().hex[:10]}")
     asked_at: dict = field(default_factory=dict)
     """By steps done, when the model was first asked."""
@@ -89,17 +92,38 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         if len(body := self.rfile.read(size := int(self.headers["Content-Length"]))) < size:
             raise ConnectionResetError
-        block = self.server.plans[re.search(rb"run=([\w-]+)", body)[1].decode()].reply_to(body)
+        plan = self.server.plans[re.search(rb"run=([\w-]+)", body)[1].decode()]
+        block = plan.reply_to(body)
+        words = [{"type": "text", "text": "word " * plan.tokens}] if plan.tokens else []
         usage = {"input_tokens": len(body) // 4, "output_tokens": 20}
         stop = "tool_use" if block["type"] == "tool_use" else "end_turn"
         if re.search(rb'"stream": ?true', body[:2000] + body[-2000:]):
             stream = _STREAMS.get(self.path.rpartition("/")[2], AnthropicStream)()
+            if words:
+                return self._stream_slowly(plan, stream.events([{"type": "text", "text": "word"}, block], stop, usage))
             return self._send("text/event-stream", b"".join(filter(None, stream.events([block], stop, usage))))
+        time.sleep(plan.seconds)
         if "/responses" in self.path:
             return self._send("application/json", json.dumps(_response(block, usage)).encode())
         message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": "instant"}
-        message |= {"content": [block], "stop_reason": stop, "usage": usage}
+        message |= {"content": [*words, block], "stop_reason": stop, "usage": usage}
         return self._send("application/json", json.dumps(message).encode())
+
+    def _stream_slowly(self, plan, events):
+        """Send the first piece of text once for each token, in a chunk of its own."""
+        events = list(events)
+        first = events.index(None) - 1
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        began = time.monotonic()
+        chunks = [b"".join(events[:first]), *[events[first]] * plan.tokens, b"".join(filter(None, events[first + 1 :]))]
+        for number, chunk in enumerate(chunks):
+            time.sleep(max(0, began + plan.seconds * number / len(chunks) - time.monotonic()))
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            self.wfile.flush()
+        self.wfile.write(b"0\r\n\r\n")
 
     def _send(self, kind, body):
         self.send_response(200)

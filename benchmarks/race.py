@@ -10,7 +10,7 @@ EVERYONE = [TIMEWARD, *ON_TEMPORAL, *ON_SQLITE]
 _WATCH_S = 20
 
 
-def _warm(rig, stack, entry, **options):
+def warm(rig, stack, entry, **options):
     contender = stack.enter_context(rig.contender(entry, **options))
     lap = contender.lap(3)
     assert lap.finished, f"{entry.name}: {lap.error}"
@@ -18,12 +18,16 @@ def _warm(rig, stack, entry, **options):
 
 
 def in_turns(contenders, rounds, steps, **work):
-    """The median lap of each, by name."""
+    """The laps of each, by name, the quickest first."""
     laps = [[contender.lap(steps, **work) for contender in contenders] for _ in range(rounds)]
     return {
-        contender.name: sorted(own, key=lambda lap: (not lap.finished, lap.seconds))[rounds // 2]
+        contender.name: sorted(own, key=lambda lap: (not lap.finished, lap.seconds))
         for contender, own in zip(contenders, zip(*laps, strict=True), strict=True)
     }
+
+
+def _median(laps):
+    return laps[len(laps) // 2]
 
 
 def _ending(lap):
@@ -31,21 +35,22 @@ def _ending(lap):
 
 
 def _compared(laps, stored=None):
-    ours, rows = laps[TIMEWARD.name].ms_a_step, []
-    for name, lap in laps.items():
-        times = (f"{lap.ms_a_step:.1f}", f"{lap.ms_a_step / ours:.2f}x") if lap.finished else (_ending(lap), "")
-        rows.append(
-            (
-                name,
-                *times,
-                *(
-                    [f"{stored[name] / 1000 / max(1, lap.plans[0].reached or lap.plans[0].steps):.1f}"]
-                    if stored
-                    else []
-                ),
-            )
+    """`laps` has a list for each name, the quickest first."""
+    ours = _median(laps[TIMEWARD.name]).ms_a_step
+    has_spread = len(laps[TIMEWARD.name]) > 1
+    rows = []
+    for name, own in laps.items():
+        lap = _median(own)
+        row = (
+            [name, f"{lap.ms_a_step:.1f}", f"{lap.ms_a_step / ours:.2f}x"] if lap.finished else [name, _ending(lap), ""]
         )
-    return table(("", "ms a step", "against timeward", *(["KB stored a step"] if stored else [])), *rows)
+        if has_spread:
+            row.append(f"{own[0].ms_a_step:.1f} to {own[-1].ms_a_step:.1f}" if own[-1].finished and own[1:] else "")
+        if stored:
+            row.append(f"{stored[name] / 1000 / max(1, lap.plans[0].reached or lap.plans[0].steps):.1f}")
+        rows.append(row)
+    head = ["", "ms a step", "against timeward", *["spread"] * has_spread, *["KB stored a step"] * bool(stored)]
+    return table(head, *rows)
 
 
 def _once_each(rig, entries, steps, size=2000, **options):
@@ -53,45 +58,50 @@ def _once_each(rig, entries, steps, size=2000, **options):
     laps, stored = {}, {}
     for entry in entries:
         with ExitStack() as stack:
-            contender = _warm(rig, stack, entry, **options)
-            laps[entry.name] = lap = contender.lap(steps, size)
+            contender = warm(rig, stack, entry, **options)
+            lap = contender.lap(steps, size)
+            laps[entry.name] = [lap]
             stored[entry.name] = contender.stored_bytes(lap.plans[0])
     return laps, stored
 
 
 def steps_20(rig):
     with ExitStack() as stack:
-        return _compared(in_turns([_warm(rig, stack, entry) for entry in (FLOOR, *EVERYONE)], 9, 20))
+        return _compared(in_turns([warm(rig, stack, entry) for entry in (FLOOR, *EVERYONE)], 9, 20))
 
 
 def quick_start(rig):
     """A peer's worker is up before the clock starts. timeward's quick start makes one for each run, on the clock."""
     stock = rig.stock_server()
     with ExitStack() as stack:
-        peers = [_warm(rig, stack, entry, address=stock) for entry in ON_TEMPORAL]
-        return _compared(in_turns([_warm(rig, stack, TIMEWARD, keys={"standing": False}), *peers], 5, 20))
+        peers = [warm(rig, stack, entry, address=stock) for entry in ON_TEMPORAL]
+        return _compared(in_turns([warm(rig, stack, TIMEWARD, keys={"standing": False}), *peers], 5, 20))
 
 
 def steps_200(rig):
+    """temporal-agent-harness dies on the way, so it runs once, by itself."""
+    dying = ON_TEMPORAL[1]
     with ExitStack() as stack:
-        pair = [_warm(rig, stack, entry) for entry in (FLOOR, TIMEWARD)]
-        laps = in_turns(pair, 3, 200)
-        stored = {contender.name: contender.stored_bytes(laps[contender.name].plans[0]) for contender in pair}
-    theirs, their_bytes = _once_each(rig, [*ON_TEMPORAL, *ON_SQLITE], 200)
-    rig.curves |= {name: lap.plans[0] for name, lap in theirs.items()}
-    return _compared(laps | theirs, stored | their_bytes)
+        contenders = [warm(rig, stack, entry) for entry in (FLOOR, *EVERYONE) if entry is not dying]
+        laps = in_turns(contenders, 3, 200)
+        # On SQLite, one file holds all three runs.
+        stored = {
+            one.name: one.stored_bytes(laps[one.name][0].plans[0]) / (1 if one.entry.on_temporal else 3)
+            for one in contenders
+        }
+    last, its_bytes = _once_each(rig, [dying], 200)
+    rig.curves |= {entry.name: _median((laps | last)[entry.name]).plans[0] for entry in ON_TEMPORAL}
+    return _compared(laps | last, stored | its_bytes)
 
 
 def at_once(rig):
     with ExitStack() as stack:
-        laps = in_turns([_warm(rig, stack, entry) for entry in (FLOOR, *EVERYONE)], 3, 20, runs=20)
-    rows = [(name, f"{1000 / lap.ms_a_step:.0f}" if lap.finished else _ending(lap)) for name, lap in laps.items()]
-    return table(("", "steps a second"), *rows)
+        return _compared(in_turns([warm(rig, stack, entry) for entry in (FLOOR, *EVERYONE)], 3, 20, runs=20))
 
 
 def steps_1000(rig):
     laps, stored = _once_each(rig, [TIMEWARD, *ON_SQLITE], 1000, keys=NO_COMPACTION)
-    plot_steps(rig.curves | {name: lap.plans[0] for name, lap in laps.items()}, rig.images / "steps.svg")
+    plot_steps(rig.curves | {name: lap.plans[0] for name, [lap] in laps.items()}, rig.images / "steps.svg")
     return _compared(laps, stored)
 
 
@@ -110,7 +120,7 @@ def faults(rig):
 def _fault(rig, entry, order):
     """The tool is a write that notes each start in a ledger. Its deadline is 2 s, or 10 s where the worker dies."""
     with ExitStack() as stack:
-        contender = _warm(rig, stack, entry, timeout_s=10 if order == "slow" else 2)
+        contender = warm(rig, stack, entry, timeout_s=10 if order == "slow" else 2)
         plan, ledger = rig.model.plan(1, {"step": 0, "order": order}, faulty=True), contender.folder / "ledger"
         contender.order([plan])
         if order == "slow":

@@ -18,7 +18,7 @@ from instant_model import InstantModel
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from timeward.worker.binary import temporal_binary
+from timeward.config.programs import temporal_binary
 from timeward.worker.server import free_ports, start_server, stop_server
 
 HERE = Path(__file__).parent
@@ -88,10 +88,10 @@ class Rig(ExitStack):
         assert process.returncode == 0, said
         return time.perf_counter() - began
 
-    def stock_server(self):
+    def stock_server(self, *options):
         """The address of a `temporal server start-dev` with no settings, which the peers' quick starts use."""
         [port] = free_ports(0)
-        command = [temporal_binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
+        command = [temporal_binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port), *options]
         server = self.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         server.stdout.readline()
         return f"127.0.0.1:{port}"
@@ -174,6 +174,11 @@ class Contender:
         if self.entry.on_temporal:
             return asyncio.run(self._history_bytes(plan.name))
         return sum(store.stat().st_size for store in self.folder.glob("store.sqlite"))
+
+    def processor_s(self):
+        """What the worker and all below it have used."""
+        worker = psutil.Process(self.process.pid)
+        return sum(sum(process.cpu_times()[:4]) for process in (worker, *worker.children(recursive=True)))
 
     def memory_mb(self):
         """Of the worker and all below it. A page that several of them share counts once."""

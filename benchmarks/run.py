@@ -9,6 +9,7 @@ import features
 import guards
 import pages
 import race
+import scale
 import sleepers
 from rig import CACHE, HERE, Rig
 
@@ -26,6 +27,7 @@ BENCHMARKS = {
             features.commands,
         ),
         *(guards.sandbox, guards.snapshots, pages.report, pages.ui),
+        *(scale.streaming, scale.actions, scale.large_files, scale.batch),
         *(chat.chat, endurance.marathon, endurance.crowd, sleepers.sleepers),
     )
 }

@@ -46,8 +46,8 @@ def _outlast_the_terminal() -> None:
 class Console:
     """Takes a run's events: it shows each, and asks the person at the terminal for approvals."""
 
-    def __init__(self, *, many: bool = False, verbose: bool = False) -> None:
-        Hosting.has_terminal = interactive()
+    def __init__(self, *, many: bool = False, verbose: bool = False, asks: bool = True) -> None:
+        Hosting.has_terminal = asks and interactive()
         self.progress = Progress(many=many, verbose=verbose)
         _outlast_the_terminal()
         self._reading: asyncio.Future[bytes] | None = None

@@ -13,7 +13,7 @@ import typer
 from ..config.own_files import ChangedFileError, accept
 from ..core.errors import TimewardError
 from ..core.terminal import inert
-from . import acting, dlq, files, reading, replaying, running, schedules, serving, setup
+from . import acting, batch, dlq, files, reading, replaying, running, schedules, serving, setup
 from .output import fail
 lazy from .console import Console, interactive
 
@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 for command in (
     *(setup.demo, setup.init, setup.check, setup.schema),
-    *(running.run, running.resume, running.chat, running.exec_, running.fork),
+    *(running.run, running.resume, batch.batch, running.chat, running.exec_, running.fork),
     *(files.diff, files.undo),
     *(serving.worker, serving.start, serving.ui, serving.codec_server),
     *(acting.approve, acting.deny, acting.answer, acting.cancel, acting.send),

@@ -17,6 +17,7 @@ from .output import save, say, say_json, tell
 lazy from ..analysis.patch import diff_for
 lazy from ..analysis.stats import stats_of
 lazy from ..analysis.tune import propose
+lazy from ..client.opening import as_of
 lazy from ..client.runs import Runs
 lazy from ..config.load import load_file
 lazy from ..core import wire
@@ -98,7 +99,8 @@ def show(run: RunOrFile, as_json: AsJson = False) -> None:
         if as_json:
             say_json(result.to_dict())
         else:
-            show_run(result, record, (await runs.hosting.connect()).link(record.id) if on_server else None)
+            link = (await runs.hosting.connect()).link(record.id) if on_server else None
+            show_run(result, record, as_of(source, record), link)
         if record.running and on_server:
             await mention_missing_worker(runs, record.id)
 

@@ -47,6 +47,8 @@ async def _to_the_tools(run: str, file: Path, live: list[str], as_json: bool) ->
     ran = sum(one.live for one in playback.calls)
     account = f"{counted(ran, 'call')} ran live, {len(playback.calls) - ran} from the record"
     say(f"{playback.id}: {account}; {len(playback.differences) or 'none'} differed")
+    if playback.differences and ran < len(playback.calls):
+        tell("A read can differ because a write before it was not made. `--live TOOL` makes that write.")
     return int(bool(playback.differences))
 
 

@@ -1,7 +1,6 @@
 """Runs, receipts and statistics as text."""
 
 from collections.abc import Sequence
-from time import time
 from typing import Any
 
 from ..analysis.stats import Percentile, Stats, time_spent
@@ -92,7 +91,7 @@ def _decision(receipt: Receipt) -> str:
     return f"{receipt.decision}{target}: {receipt.reason}"
 
 
-def show_run(result: RunResult[Any], record: RunRecord, link: str | None) -> None:
+def show_run(result: RunResult[Any], record: RunRecord, now_ms: int, link: str | None) -> None:
     """Print a run: its attempts, its last failures, and its facts."""
     receipts = record.receipts
     confidence = telling(result.confidence, result.stop_reason)
@@ -105,7 +104,7 @@ def show_run(result: RunResult[Any], record: RunRecord, link: str | None) -> Non
     for failed in last_failures.values():
         tail = "\n".join(f"  {line}" for line in failed.captured_tail.splitlines()[-_TAIL_LINES:])
         say(f"\n{_what(failed, record)} failed ({failed.failure}) in step {failed.step}, ending with:\n{tail}")
-    total = (result.ended_at or round(time() * 1000)) - result.started_at
+    total = now_ms - result.started_at
     shares = ", ".join(f"{name} {format_duration(ms)}" for name, ms in time_spent(receipts, total).items())
     slowest = sorted(receipts, key=lambda receipt: -receipt.duration_ms)[:_SLOWEST]
     origin = result.forked_from

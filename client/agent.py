@@ -5,7 +5,7 @@ import copy
 import json
 from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -26,6 +26,9 @@ from ..history.dead_letters import DeadLetter
 from ..history.listing import RunSummary
 from ..history.result import RunResult
 from .attachments import Attachment
+from .batch.results import TaskResult
+from .batch.running import CONCURRENCY, MAX_PAUSE, Batch
+from .batch.tasks import TaskLike
 from .checking import Check, check
 from .detached import Files, resume_detached, run_detached
 from .files import Undo
@@ -138,6 +141,33 @@ class Agent[Output = Any]:
     def stream(self, task: str, **options: Any) -> AsyncGenerator[Event]:
         """`run`, as its events. The last one has the result. Closing the stream early cancels the run."""
         return stream_of(lambda on_event: self.run(task, on_event=on_event, **options))
+
+    async def map(
+        self,
+        tasks: Iterable[TaskLike] | str | PathLike[str],
+        *,
+        output: str | PathLike[str] | None = None,
+        concurrency: int = CONCURRENCY,
+        max_cost: float | None = None,
+        max_pause: str = MAX_PAUSE,
+        deps: Any = None,
+    ) -> AsyncGenerator[TaskResult[Output]]:
+        """Run many tasks, and give each result as it comes. Raises `BatchStoppedError` if it stops before the last.
+
+        Args:
+            tasks: Texts, or mappings with `task` and perhaps `id` and `context`, or the path of a JSONL file of them.
+            output: A JSONL file for the results. Given again, the batch picks up, and gives only the new results.
+            concurrency: How many tasks run at once.
+            max_cost: In US dollars. No task starts that is expected to pass it.
+            max_pause: How long to wait for a tool or a model that is down.
+            deps: Live objects for inline tools.
+        """
+        batch = Batch(self.hosting, concurrency=concurrency, max_cost=max_cost, max_pause=max_pause, deps=deps)
+        given = Path(tasks) if isinstance(tasks, str | PathLike) else tasks
+        async with aclosing(batch.results(given, Path(output) if output else None)) as results:
+            async for result in results:
+                is_typed = self._adapter and result.stop_reason == "end_turn"
+                yield replace(result, output=self._parse(result.output)) if is_typed else result
 
     async def resume(
         self,

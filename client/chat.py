@@ -29,7 +29,7 @@ class Chat:
         """Begin a chat, or pick one up. Tools stay warm between messages, and background jobs last until it is left."""
         chat = Chat(agent, checked_id(id, agent.name))
         hosting = agent.hosting
-        async with hosting.kept_warm(for_chat=True), hosting.worker(agent.definition, None, models=True):
+        async with hosting.kept_warm(keeps_jobs=True), hosting.worker(agent.definition, None, models=True):
             await chat._look()
             yield chat
 

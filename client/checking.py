@@ -1,15 +1,14 @@
 """What `timeward check` finds out about an agent that loads: its budgets, what looks wrong, and its MCP servers."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ..config import advice, sandboxes
 from ..config.definition import Definition
 from ..config.home import home
 from ..core.outcome import Json
-
-if TYPE_CHECKING:
-    from ..activities.tools.toolbox import Discovery
+lazy from ..activities.admission import Admission
+lazy from ..activities.tools.environment import ToolEnvironment
+lazy from ..activities.tools.toolbox import Discovery, Toolbox
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +66,7 @@ async def check(definition: Definition, *, connect: bool) -> Check:
 
 
 async def _discover(member: Definition, root: Definition) -> Discovery:
-    from ..activities.tools.environment import ToolEnvironment
-    from ..activities.tools.toolbox import Toolbox
-
-    environment = ToolEnvironment(home(), root, deps=None, slots={})
+    environment = ToolEnvironment(home(), root, deps=None, admission=Admission())
     toolbox = Toolbox(member, environment, keeps_jobs=False)
     try:
         toolbox.prepare()

@@ -1,6 +1,7 @@
 """The workers of this process: which agent each is for, and where a run is placed."""
 
 import asyncio
+import copy
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from uuid import uuid4
 
 from temporalio.client import Client
 
+from ..activities.admission import Admission
 from ..activities.running import RunningAttempt
 from ..config.definition import Definition
 from ..config.home import home
@@ -41,13 +43,22 @@ class Hosting:
         self._private_home = private_home
         self._connection = client and Connection(client, home())
         self._definitions: dict[tuple[Path | None, Path | None], Definition] = {}
+        self._admission = Admission()
         self._workers = Lender[AgentWorker]()
         self._pollings = Lender[Polling]()
         self._standing: list[tuple[asyncio.AbstractEventLoop, AgentWorker]] = []
         self._warm: AsyncExitStack | None = None
         self._kept: set[Hashable] = set()
-        self._chat: str | None = None
-        """While a chat is open: what makes its queue's name unique."""
+        self._queue: str | None = None
+        """While its runs share a queue of their own: what makes that one's name unique."""
+        self._keeps_jobs = False
+
+    def sibling(self) -> Hosting:
+        """A hosting that shares this one's workers and limits, and keeps things warm by itself."""
+        other = copy.copy(self)
+        other._warm = other._queue = None
+        other._kept = set()
+        return other
 
     async def connect(self) -> Connection:
         return self._connection or await connect(self._private_home)
@@ -108,8 +119,7 @@ class Hosting:
         if standing and standing.definition is definition and deps in (None, standing.environment.deps):
             return places.standing_placements(definition)[0]
         places.remember((await self.connect()).home, definition)
-        # A chat's turns share one queue, so that its worker stays up between them.
-        return own_placement(definition.name, places.place_id(definition), self._chat or uuid4().hex)
+        return own_placement(definition.name, places.place_id(definition), self._queue or uuid4().hex)
 
     async def standing_placement_for(self, definition: Definition) -> Placement:
         """For a run that is left to standing workers.
@@ -149,20 +159,25 @@ class Hosting:
                 self._standing.remove(entry)
 
     @asynccontextmanager
-    async def kept_warm(self, *, for_chat: bool = False) -> AsyncGenerator[None]:
-        """Keep each worker that is started within the block until the block ends. A chat keeps its jobs too."""
+    async def kept_warm(self, *, keeps_jobs: bool = False) -> AsyncGenerator[None]:
+        """Keep each worker that is started within the block until the block ends. Its new runs share one queue.
+
+        With `keeps_jobs`, as in a chat, a background job outlasts the ending of its run.
+        """
         async with AsyncExitStack() as stack:
             self._warm = stack
-            self._chat = uuid4().hex if for_chat else None
+            self._queue = uuid4().hex
+            self._keeps_jobs = keeps_jobs
             try:
                 yield
             finally:
-                self._warm = self._chat = None
+                self._warm = self._queue = None
+                self._keeps_jobs = False
                 self._kept.clear()
 
     @asynccontextmanager
     async def worker(self, definition: Definition, deps: object, *, models: bool) -> AsyncGenerator[AgentWorker]:
-        """A worker that is ready. Runs that overlap share warm processes, connections and `max_concurrent` slots."""
+        """A worker that is ready. Runs that overlap share warm processes and connections."""
         async with self._borrow(
             self._workers, (id(definition), id(deps)), lambda: self._new(definition, deps)
         ) as worker:
@@ -182,14 +197,13 @@ class Hosting:
             tool.spec.kind in ("command", "builtin") for one in definition.family for tool in one.tools.values()
         )
         ports = (await self.connect()).ports() if runs_commands or any(confined(definition)) else set[int]()
-        others = self._workers.on_this_loop()
         worker = AgentWorker(
             definition,
             self.home,
             ports=ports,
             deps=deps,
-            slots=others[0].environment.slots if others else {},
-            keeps_jobs=bool(self._chat),
+            admission=self._admission,
+            keeps_jobs=self._keeps_jobs,
         )
         try:
             yield worker
@@ -201,7 +215,7 @@ class Hosting:
         self, lender: Lender[T], key: Hashable, make: Callable[[], AbstractAsyncContextManager[T]]
     ) -> AsyncGenerator[T]:
         if self._warm and key not in self._kept:
-            await self._warm.enter_async_context(lender.lend(key, make))
             self._kept.add(key)
+            await self._warm.enter_async_context(lender.lend(key, make))
         async with lender.lend(key, make) as value:
             yield value

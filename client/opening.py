@@ -4,6 +4,7 @@ import os
 from collections.abc import Awaitable, Callable
 from os import PathLike
 from pathlib import Path
+from time import time
 
 from temporalio.client import Client
 
@@ -11,7 +12,7 @@ from ..core.errors import TimewardError
 from ..history.export import read_export
 from ..history.read import UnreadableError, read_run
 from ..history.record import RunRecord
-from ..history.sources import Source
+from ..history.sources import Archive, Source
 from ..worker.codec import data_converter
 
 RunOrFile = str | PathLike[str]
@@ -37,3 +38,8 @@ async def open_run(name: RunOrFile, connect: Callable[[], Awaitable[Client]]) ->
         return client, await read_run(client, str(name))
     except TimewardError:
         raise problem from None
+
+
+def as_of(source: Source, record: RunRecord) -> int:
+    """The time up to which a record tells of its run, in milliseconds."""
+    return round(time() * 1000) if record.running and not isinstance(source, Archive) else record.last.last_event_at

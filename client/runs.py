@@ -15,7 +15,7 @@ from ..core.errors import TimewardError, suggest
 from ..core.events import Event, OnEvent
 from ..core.manifest import server_of
 from ..core.outcome import Call, Json
-from ..core.placement import revision_queue, shared_placement
+from ..core.placement import Placement, revision_queue, shared_placement
 from ..core.protocol import Forked, Start
 from ..core.signals import NOTE_CHARS, Discard, Loosen, Redrive, Send
 from ..core.tasks import alongside
@@ -24,7 +24,7 @@ from ..history.family import read_family
 from ..history.follow import Position, follow
 from ..history.record import RunRecord
 from ..history.repeats import dead_letters_behind
-from ..history.resets import fork_of_reset, step_of_reset
+from ..history.resets import fork_of_reset, orphans_of_reset, remedy_of_reset, step_of_reset
 from ..history.result import RunResult
 from ..history.sources import Archive, Source
 from ..worker import places
@@ -37,7 +37,7 @@ from .attachments import Attachment, Attachments, read_attachments
 from .files import RunFiles, Undo, gaps_of
 from .forking import ForkFiles, RepeatsWritesError
 from .hosting import Hosting
-from .opening import RunOrFile
+from .opening import RunOrFile, as_of
 from .reader import suppress_if_closed
 from .schedules import Schedules
 from .service import Need, has_standing_worker, serving
@@ -106,6 +106,24 @@ class Runs(RunSteering):
         on_event: OnEvent | None = None,
     ) -> RunResult[Any]:
         """See a task, or one call with no model, through to its end. A known `id` picks that run up."""
+        run_id = await self.see_through(
+            agent, work, id=id, context=context, attachments=attachments, deps=deps, on_event=on_event
+        )
+        return await self.status(run_id)
+
+    async def see_through(
+        self,
+        agent: Definition,
+        work: str | Call,
+        *,
+        id: str | None = None,
+        context: Any = None,
+        attachments: Sequence[Attachment] | None = None,
+        deps: Any = None,
+        on_event: OnEvent | None = None,
+        placement: Placement | None = None,
+    ) -> str:
+        """`run`, but it returns only the run's ID. A new run goes to `placement`, if that is given."""
         run_id = starts.checked_id(id, agent.name)
         if isinstance(work, Call) and work.name not in agent.tools and server_of(work.name) not in agent.file.mcp:
             raise TimewardError(f'{agent.name} has no tool "{work.name}" to run; {suggest(work.name, agent.tools)}')
@@ -117,15 +135,15 @@ class Runs(RunSteering):
         start = replace(start, attachments=attached.parcel)
         # Looking first spares a worker, and its API key, where the run is over.
         if not (id and await self.exists(run_id)):
-            start = replace(start, placement=await self.hosting.placement_for(agent, deps))
+            start = replace(start, placement=placement or await self.hosting.placement_for(agent, deps))
             async with serving(self.hosting, _need(run_id, start, agent, deps)) as service:
                 is_ours = await start_and_wait(service, start, on_event, pages=attached.pages)
             if is_ours:
-                return await self.status(run_id)
+                return run_id
         record = await self._same_run(run_id, start, attached)
         if record.running:
             await self._join_open_run(record, self._need_of(record, None, deps, models=not start.call), on_event)
-        return await self.status(run_id)
+        return run_id
 
     async def resume(
         self,
@@ -153,6 +171,9 @@ class Runs(RunSteering):
         done = False
         while not done:
             record = await self._resumable(run_id)
+            if record.reset and record.start.call:
+                await self._end_reset_copy(record, "it ran one tool")
+                raise TimewardError(f"{run_id} ran one tool with no model; {remedy_of_reset(record)}")
             if record.reset and await self.exists(fork_of_reset(record)):
                 run_id = fork_of_reset(record)
                 continue
@@ -232,13 +253,20 @@ class Runs(RunSteering):
             start = replace(start, remark=await asyncio.to_thread(wanted.prepare, files, workspace))
             for entry in await dead_letters_behind(service.client, record):
                 await self._signal(entry, Forked(fork_id))
-            if record.reset and record.running:
-                with suppress_if_closed():
-                    copy = service.client.get_workflow_handle(record.id, run_id=record.last.id)
-                    await copy.terminate(reason=f"the fork {fork_id} goes on from this reset")
+            await self._end_reset_copy(record, f"the fork {fork_id} goes on from this reset")
             if not await start_and_wait(service, start, on_event, title=record.task, pages=pages):
                 raise TimewardError(f'the ID "{fork_id}" is in use by another run')
         return await self.status(fork_id)
+
+    async def _end_reset_copy(self, record: RunRecord, reason: str) -> None:
+        """Close the execution that a reset has made, and the sub-agents that it has left, if they are still open."""
+        if not record.reset:
+            return
+        client = await self._client()
+        copy = client.get_workflow_handle(record.id, run_id=record.last.id)
+        for handle in (copy, *map(client.get_workflow_handle, orphans_of_reset(record))):
+            with suppress_if_closed():
+                await handle.terminate(reason=reason)
 
     async def original(self, run: RunOrFile) -> tuple[Source, RunRecord]:
         """The run to fork. If this server has the run of an export, that is read, since it may have gone on."""
@@ -261,12 +289,13 @@ class Runs(RunSteering):
     async def report_of(self, source: Source, record: RunRecord) -> str:
         patch = b""
         link = None
+        now_ms = as_of(source, record)
         if not isinstance(source, Archive):
             link = (await self.hosting.connect()).link(record.id)
             with suppress(TimewardError):
                 patch = await asyncio.to_thread((await self._files(record)).diff, None)
         result = await self.result_of(source, record)
-        return await asyncio.to_thread(render_report, await read_family(source, record), result, patch, link)
+        return await asyncio.to_thread(render_report, await read_family(source, record), result, now_ms, patch, link)
 
     # The files of a run, by the snapshots on this machine.
 
@@ -393,7 +422,7 @@ class Runs(RunSteering):
         """A dead letter that can take an order."""
         record = await self.read(entry)
         status = dead_letter_of(record).status
-        if record.last.version1 and (record.running or record.last.moved):
+        if (record.last.version1 or (record.reset and status == "open")) and (record.running or record.last.moved):
             connection = await self.hosting.connect()
             await move(connection.client, entry, record.last.id, Claims(connection.home) if connection.server else None)
             return await self._open_dead_letter(entry)

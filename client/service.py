@@ -100,7 +100,8 @@ class Service:
         shared = need.placement.standing
         duty = Duty(queues=(need.placement.queue,), shared=shared, stand_in=shared, winding_up=need.winding_up)
         self._polling = await self._stack.enter_async_context(self.hosting.polling(worker, duty))
-        self._polling.runs.add(need.run_id)
+        if shared:
+            self._polling.runs.add(need.run_id)
 
     async def _tools_are_served(self) -> bool:
         return await self._has_standing_worker_on(self._need.tool_queue)

@@ -76,10 +76,15 @@ def corrected(record: RunRecord, approval: Approval, arguments: object) -> Json:
     return checked
 
 
+def id_prefix(agent: str) -> str:
+    """How the IDs that are made for an agent's runs begin."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", agent[:100]).strip("-") or "run"
+
+
 def checked_id(run_id: object, agent: str) -> str:
     """The given ID if it is a valid one, or else a new one."""
     if run_id is None:
-        return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', agent[:100]).strip('-') or 'run'}-{uuid4().hex[:8]}"
+        return f"{id_prefix(agent)}-{uuid4().hex[:8]}"
     if not isinstance(run_id, str) or not run_id.strip() or len(run_id) > ID_CHARS or not run_id.isprintable():
         raise TimewardError(f"a run's ID must be text of 1 to {ID_CHARS} printable characters")
     return run_id

@@ -23,6 +23,7 @@ from ..core.protocol import (
 from ..core.signals import NOTE_CHARS, Send
 from ..history.read import UnreadableError
 from ..history.record import RunRecord
+from ..history.resets import remedy_of_reset
 from ..worker.logs import logger
 from ..worker.starting import start_execution
 from ..workflows.payloads import pack
@@ -44,6 +45,8 @@ class RunSteering(RunReader):
         A run that has ended in `end_turn` goes on, on its agent's standing workers.
         """
         message = Send(id=uuid4().hex, text=starts.checked_text(text, "message"))
+        if (record := await self._resumable(run_id)).reset:
+            raise TimewardError(f"{run_id} was reset, and takes no message; {remedy_of_reset(record)}")
         # Another process may continue the run between the look and the deed. Then this sends again.
         while not await self._signal(run_id, message):
             record = await self._resumable(run_id)

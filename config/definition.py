@@ -15,6 +15,7 @@ from ..core.offer import Offer
 from ..core.outcome import Json
 from ..core.secrets import looks_secret
 from .functions import Function
+from .quotas import Quota
 from .schema import AgentFile, SandboxSection, ToolSection
 from .templates import variable_uses
 
@@ -30,8 +31,7 @@ class Tool:
     rules: tuple[Rule, ...] = ()
     function: Function | None = None
     inline: bool = False
-    slots: dict[str, int] = field(default_factory=dict[str, int])
-    """The `max_concurrent` limits that it counts towards, by the tool or class that sets each."""
+    quotas: tuple[Quota, ...] = ()
     sandbox: SandboxSection | None = None
     offer: Offer | None = None
     """For an MCP server's tool: how the schema in `spec` relates to the server's own."""

@@ -25,7 +25,7 @@ from .layers import folder_of, layers_of, merge, read_file
 from .links import check_links
 from .models import model_specs, options_of
 from .own_files import ChangedFileError, accept, check_unchanged
-from .policies import policy_of, predicate_name, settings_of
+from .policies import class_quotas, policy_of, predicate_name, settings_of
 from .prices import has_price
 from .sandboxes import with_guards
 from .schema import AgentFile, ApprovalFunction, ApprovalRules, BudgetSection, ToolSection
@@ -271,6 +271,7 @@ def _manifest(file: AgentFile, tools: dict[str, Tool], default_name: str) -> Man
         name=agent.name or default_name,
         models=tuple(model.name for model in agent.model),
         model_policy=replace(policy_of(settings_of(file, "model"), "model"), effect="read"),
+        model_queues=bool(class_quotas(file, "model")),
         tools={name: tool.spec for name, tool in tools.items()},
         max_steps=agent.max_steps,
         task_timeout_ms=agent.task_timeout_ms,

@@ -9,6 +9,7 @@ from ..core.outcome import Json
 from ..core.policy import DEFAULT_TREATMENTS, Policy
 from ..core.rules import Rules
 from .layers import HARD, SOFT, as_layer, overlay
+from .quotas import Quota, quotas_of
 from .schema import AgentFile, BudgetSection
 
 
@@ -29,7 +30,7 @@ def policy_of(settings: Json, class_name: str) -> Policy:
         grace_ms=grace,
         hard_ms=hard,
         max_retries=settings["max_retries"],
-        heartbeat_ms=settings["heartbeat_timeout_ms"],
+        heartbeat_ms=settings.get("heartbeat_timeout_ms"),
         stall_ms=settings.get("stall_timeout_ms"),
     )
     failures = {
@@ -39,6 +40,11 @@ def policy_of(settings: Json, class_name: str) -> Policy:
         for failure, keys in settings.get("failures", {}).items()
     }
     return Policy(limits, settings["effect"], class_name, failures)
+
+
+def class_quotas(file: AgentFile, class_name: str) -> tuple[Quota, ...]:
+    settings = settings_of(file, class_name)
+    return quotas_of(f"class {class_name}", settings.get("max_concurrent"), settings.get("rate_limit"))
 
 
 def predicate_name(tool: str) -> str:

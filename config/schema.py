@@ -24,6 +24,7 @@ from ..core.models import Medium
 from ..core.outcome import Failure, Json
 from ..core.policy import Effect, Then
 from ..core.rules import Ruling
+from .quotas import parse_rate
 
 _YEAR_MS = 366 * 86_400_000
 
@@ -42,6 +43,12 @@ def _time_with_unit(value: object) -> int:
     if re.fullmatch(r"[\d.]+", str(value).strip()):
         raise ValueError(f"this needs a unit; write {value}s or {value}ms")
     return _time(value)
+
+
+def _rate(value: object) -> object:
+    if value is not None:
+        parse_rate(value)
+    return value
 
 
 def _at_least(least_ms: int) -> AfterValidator:
@@ -234,6 +241,9 @@ class BudgetSection(Section):
     approval: Approver | None = None
     approval_timeout_ms: Deadline | None = None
     max_concurrent: Positive | None = Field(default=None, description="Attempts at once on one worker.")
+    rate_limit: Annotated[str | None, BeforeValidator(_rate)] = Field(
+        default=None, description="Attempts that may begin on one worker, such as 50/m."
+    )
     isolation: Annotated[Literal["process", "inline"], _WORD] | None = None
     sandbox: Sandbox | None = None
 

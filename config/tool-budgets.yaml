@@ -1,10 +1,11 @@
 # The shipped classes. Every agent starts from this manifest, and may change any key of it.
 
+# Where no heartbeat timeout is set, it is 5s on the embedded server and 20s on any other.
+
 defaults:
   soft_timeout_ms: 15s
   grace_timeout_ms: 5s
   hard_timeout_ms: 25s
-  heartbeat_timeout_ms: 5s
   max_retries: 1
   effect: write
 
@@ -61,7 +62,6 @@ classes:
     soft_timeout_ms: 15m
     grace_timeout_ms: 1s
     hard_timeout_ms: 902s
-    heartbeat_timeout_ms: 5s
     stall_timeout_ms: 3m
     max_retries: 0
     effect: read

@@ -14,7 +14,8 @@ from .definition import Tool
 from .functions import Function
 from .keys import MisconfiguredError, under
 from .layers import IMPLEMENTATIONS
-from .policies import gates_of, policy_of, settings_of
+from .policies import class_quotas, gates_of, policy_of, settings_of
+from .quotas import quotas_of
 from .schema import AgentFile, ApprovalRules, BudgetSection, McpSection, ToolSection
 from .signature import Signature
 from .templates import check_tool
@@ -49,11 +50,10 @@ def budgeted_tool(
     """All of a tool that does not depend on what it executes. `beneath` stands between its class and its own keys."""
     class_name = class_of(file, section, default_class)
     settings = settings_of(file, class_name, *beneath, section)
-    slots: dict[str, int] = {}
-    if section.max_concurrent:
-        slots[f"tool {name}"] = section.max_concurrent
-    elif of_class := settings_of(file, class_name).get("max_concurrent"):
-        slots[f"class {class_name}"] = of_class
+    quotas = quotas_of(f"tool {name}", section.max_concurrent, section.rate_limit)
+    # The tool's own limit of each kind takes the place of its class's.
+    own_kinds = {bool(quota.period_ms) for quota in quotas}
+    quotas += tuple(quota for quota in class_quotas(file, class_name) if bool(quota.period_ms) not in own_kinds)
     spec = ToolSpec(
         name,
         policy_of(settings, class_name),
@@ -63,10 +63,10 @@ def budgeted_tool(
         fallback=section.fallback,
         reset=section.reset,
         gates=gates_of(settings, name),
-        queues=bool(slots),
+        queues=bool(quotas),
     )
     rules = tuple(Rule(r.failure, r.output, tuple(r.exit_code), tuple(r.status), r.exception) for r in section.classify)
-    return Tool(spec, section, folder, rules, inline=settings.get("isolation") == "inline", slots=slots)
+    return Tool(spec, section, folder, rules, inline=settings.get("isolation") == "inline", quotas=quotas)
 
 
 def mcp_tool(file: AgentFile, name: str, folder: Path, *, reads: bool = False) -> Tool:
@@ -79,9 +79,9 @@ def mcp_tool(file: AgentFile, name: str, folder: Path, *, reads: bool = False) -
     if reads:
         beneath.append(BudgetSection(effect="read"))
     tool = budgeted_tool(file, name, "mcp", own, folder, default_class=server.class_name or "defaults", beneath=beneath)
-    slots = tool.slots | ({f"server {server_name}": server.max_concurrent} if server.max_concurrent else {})
-    spec = replace(tool.spec, queues=bool(slots), schema={"type": "object", "properties": {}})
-    return replace(tool, spec=spec, slots=slots)
+    quotas = tool.quotas + quotas_of(f"server {server_name}", server.max_concurrent, server.rate_limit)
+    spec = replace(tool.spec, queues=bool(quotas), schema={"type": "object", "properties": {}})
+    return replace(tool, spec=spec, quotas=quotas)
 
 
 def build_tool(
@@ -102,8 +102,6 @@ def build_tool(
         raise MisconfiguredError(("sandbox",), "only bash, a command and an MCP server on stdio have one; remove this")
     if isinstance(section.approval, ApprovalRules) and kind not in ("command", "builtin"):
         raise MisconfiguredError(("approval",), "rules match a command or a path; write {python: module:function} here")
-    if section.max_concurrent and kind == "agent":
-        raise MisconfiguredError(("max_concurrent",), "a sub-agent takes no slot; set this on its tools")
     _check_parameters(section)
     check_tool(section)
     if function:

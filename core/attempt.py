@@ -43,6 +43,8 @@ class Attempt(Tagged):
     """A tool's idempotency key."""
     fenced: bool = False
     """The tool may begin only once Temporal has confirmed that this attempt still counts."""
+    has_fallback: bool = False
+    """Another tool can answer in its place, so it does not wait for an open breaker."""
     output_chars: int = OUTPUT_CHARS
     image_bytes: int = IMAGE_BYTES
     saw_mask: bool = False
@@ -50,6 +52,8 @@ class Attempt(Tagged):
     """Validate the arguments and run nothing."""
     rules: Rules | None = None
     """With `check_only`: say what these rules make of the call."""
+    turn_for: str | None = None
+    """With `check_only`: wait for the tool's turn, and keep that until the sub-agent run with this ID has ended."""
     aftermath: bool = False
     """With `check_only`: find out which files this attempt has changed, now that its worker is lost."""
     above: dict[str, int] = field(default_factory=dict[str, int])

@@ -7,6 +7,11 @@ MIN_HARD_MS = 1500
 MIN_SOFT_MS = 500
 PREPARATION_MS = 30_000
 """What an activity gets beyond its hard deadline, for secrets and cold imports."""
+EMBEDDED_HEARTBEAT_MS = 5000
+CLUSTER_HEARTBEAT_MS = 20_000
+"""The heartbeat timeouts where a file sets none. A cluster is sent few heartbeats, and may throttle those."""
+MODEL_HOLD_MS = 60_000
+"""A model's attempt waits in line for a Retry-After that ends sooner than this. A later end is its run's business."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,8 @@ class Limits:
     grace_ms: int
     hard_ms: int
     max_retries: int = 0
-    heartbeat_ms: int = 5000
+    heartbeat_ms: int | None = None
+    """None leaves it to the server's kind."""
     stall_ms: int | None = None
 
 

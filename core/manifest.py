@@ -73,7 +73,7 @@ class ToolSpec:
     confined: bool = False
     """It has a sandbox. After a deploy that removes it, a run still has the default one."""
     queues: bool = False
-    """It has a `max_concurrent`, so an attempt may wait for its turn."""
+    """It has a `max_concurrent` or a `rate_limit`, so an attempt may wait for its turn."""
     takes_context: bool = False
     max_timeout_ms: int | None = None
     """The most that the model may ask for with a `timeout` argument."""
@@ -145,6 +145,8 @@ class Manifest:
     on_end: str | None = None
     done_when: str | None = None
     snapshots: bool = False
+    model_queues: bool = False
+    """As `ToolSpec.queues`."""
     surroundings: str = ""
     """Where the run works, and its instructions and skills, as they were when it began."""
 

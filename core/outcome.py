@@ -68,6 +68,8 @@ class Outcome:
     """It began, and was stopped from outside."""
     unknown: bool = False
     """It may have had its effect, although it did not succeed."""
+    spared: bool = False
+    """It did not begin, because of what other runs have learnt of its tool or model."""
     tail: str = ""
     """The end of its output, for the operator: hosts and stack frames stay."""
     images: tuple[Json, ...] = ()

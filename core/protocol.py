@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from .attempt import Attempt
+from .budget import EMBEDDED_HEARTBEAT_MS
 from .digest import digest
 from .health import Confidence
 from .journal import Approval, Entry, StopReason, Verdict
@@ -407,6 +408,8 @@ class Opening:
     """The server has our search attributes."""
     sealed: bool = False
     """Payloads must be signed or encrypted, so a signal that a person types is refused."""
+    heartbeat_ms: int = EMBEDDED_HEARTBEAT_MS
+    """The timeout for tools that set none."""
     family_terms: FamilyTerms = field(default_factory=FamilyTerms)
     absent_terms: dict[str, Terms] = field(default_factory=dict[str, Terms])
     """Of tools that the run has had. They hold again if such a tool comes back."""
@@ -449,6 +452,8 @@ class ResetRuling:
     """Why it may not."""
     state: State | None = None
     """As the run had it before the reset."""
+    stays_open: bool = False
+    """It is a dead letter that nobody has settled."""
 
 
 @dataclass(frozen=True)

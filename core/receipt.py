@@ -47,11 +47,19 @@ class Receipt:
     changed: tuple[str, ...] = ()
     changed_count: int = 0
     snapshot_failed: bool = False
+    spared: bool = False
 
     @property
     def ran(self) -> bool:
         """Whether the tool or the model began at all."""
-        return self.failure not in ("denied", "invalid_input") and (self.result != "cancelled" or self.duration_ms > 0)
+        was_refused = self.spared or self.failure in ("denied", "invalid_input")
+        return not was_refused and (self.result != "cancelled" or self.duration_ms > 0)
+
+    @property
+    def may_have_written(self) -> bool:
+        """Whether it is no read, and has got far enough to change something, even if it then failed."""
+        got_far = self.exit_code is not None or self.failure in (None, "tool_error", "lock_wait")
+        return self.effect != "read" and ((self.ran and got_far) or self.outcome_unknown)
 
     @property
     def last_line(self) -> str:
@@ -87,6 +95,7 @@ def receipt_of(attempt: Attempt, policy: Policy, outcome: Outcome, decision: Dec
         changed=outcome.changed,
         changed_count=outcome.changed_count,
         snapshot_failed=outcome.snapshot_failed,
+        spared=outcome.spared,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, ConfigDict, StringConstraints, ValidationError
 
@@ -11,7 +11,6 @@ from .journal import Approval, Asked, Decided, Entry, Verdict
 from .outcome import Json
 from .typed import storable
 
-T = TypeVar("T")
 NOTE_CHARS = 10_000
 ANSWER_CHARS = 30_000
 CORRECTION_BYTES = 250_000

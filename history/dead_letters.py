@@ -54,9 +54,9 @@ def status_of(record: RunRecord) -> Status:
     if settlement:
         return "redriven" if settlement.redriven else "discarded"
     under_way = any(not write.receipt for write in record.writes)
-    if record.running and not record.reset and (under_way or not record.last.cancel_requested):
-        return "open"
     succeeded = any(receipt.role == "redrive" and receipt.result == "ok" for receipt in record.receipts)
+    if record.running and not (record.reset and succeeded) and (under_way or not record.last.cancel_requested):
+        return "open"
     return "redriven" if succeeded else "cancelled"
 
 

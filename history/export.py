@@ -1,6 +1,7 @@
 """A whole run as one JSON document, and such a document or one from the Temporal UI as an archive again."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +80,9 @@ def _histories(document: Json) -> Iterator[WorkflowHistory]:
     if not document["histories"]:
         raise ValueError("it holds no history")
     for history in (*document["histories"], *document.get("related", ())):
-        events = WorkflowHistory.from_json("", history).events
+        # protobuf writes standard Base64, and reads it with the URL-safe decoder, which warns of that.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            events = WorkflowHistory.from_json("", history).events
         if [event.event_id for event in events] != list(range(1, len(events) + 1)):
             raise ValueError("events are missing or out of order")
         named = events[0].workflow_execution_started_event_attributes.workflow_id

@@ -19,7 +19,13 @@ from .execution import MOVED, Execution, Reset
 from .record import RunRecord
 from .sources import NotFoundError, Source, begun_before, codec_for, fetch_events
 
-OUTAGE = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.UNKNOWN, RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED)
+OUTAGE = (
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+)
 _MOVE_S = 30
 _EVENTS_AT_ONCE = 500
 _REMEMBERED_CHATS = 200

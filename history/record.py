@@ -104,7 +104,7 @@ class RunRecord:
         """Those of `messages` that are from before the first entry of `journal`."""
         self.journal: list[Noted] = []
         self.calls: dict[tuple[int, str], Call] = {}
-        """By step and ID."""
+        """By step and ID, with a person's arguments in place of the model's where one has changed them."""
         self.receipts: list[Receipt] = []
         self.taken_back: list[Receipt] = []
         """Those of `receipts` that a reset has left out of the conversation."""
@@ -210,6 +210,12 @@ class RunRecord:
         return list(dict.fromkeys(child for execution in self.executions for child in execution.children))
 
     @property
+    def callers_step(self) -> int | None:
+        """For a sub-agent: the step of its caller that it is a part of."""
+        caller = self.executions[0].start and self.executions[0].start.caller
+        return caller.steps.get(caller.run) if caller else None
+
+    @property
     def first_own_step(self) -> int:
         """The first step that it has not taken over from an original."""
         return (self.forked_from and self.forked_from.step) or 0
@@ -229,13 +235,19 @@ class RunRecord:
             return 1
         return first.start.state.step + 1
 
-    def writes_from(self, step: int) -> list[str]:
-        """The calls from a step on that may have changed the world. To take those steps again may repeat them."""
+    @property
+    def lineage(self) -> set[str]:
+        """Its ID, and those of the runs whose steps it has taken over."""
+        return {self.id} | (self._original.lineage if self._original else set())
+
+    def writes_from(self, step: int, *, with_on_end: bool = False) -> list[str]:
+        """The calls from a step on that may have changed the world. To take those steps again may repeat them.
+
+        A fork tells of its own ending, so for one a call to `on_end` repeats nothing.
+        """
         writes: list[tuple[int, str, str, str]] = []
-        # A run that goes on tells of its own ending, which repeats nothing.
-        for receipt in (receipt for receipt in self.receipts if not receipt.tool_use_id.startswith(ON_END_CALL)):
-            ran = receipt.exit_code is not None or receipt.failure in (None, "tool_error", "lock_wait")
-            if receipt.effect != "read" and (ran or receipt.outcome_unknown):
+        for receipt in self.receipts:
+            if receipt.may_have_written and (with_on_end or not receipt.tool_use_id.startswith(ON_END_CALL)):
                 result = "outcome unknown" if receipt.outcome_unknown else receipt.failure or receipt.result
                 writes.append((receipt.step, receipt.tool_use_id, receipt.tool, result))
         writes += [
@@ -340,13 +352,20 @@ class RunRecord:
             case Asked():
                 self._approvals[entry.approval.token] = entry.approval
             case Decided():
-                self._approvals.pop(entry.verdict.token, None)
+                self._take_verdict(entry.verdict)
             case Ended():
                 self.ended = entry
                 self.endings += 1
                 self.output = (outcome.reply.text if outcome.reply else outcome.text) if outcome else entry.output
             case _:
                 pass
+
+    def _take_verdict(self, verdict: Verdict) -> None:
+        approval = self._approvals.pop(verdict.token, None)
+        if approval and approval.run == self.id and verdict.approved and verdict.input is not None:
+            key = (self.state.step, approval.call)
+            if key in self.calls and self.calls[key].name == approval.tool:
+                self.calls[key] = replace(self.calls[key], input=verdict.input)
 
     def _take_receipt(self, receipt: Receipt) -> None:
         self.receipts.append(receipt)

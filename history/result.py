@@ -16,7 +16,7 @@ from ..core.receipt import Receipt
 from ..core.typed import parse_answer
 from ..core.usage import Usage
 from .record import RunRecord
-from .resets import account_of_reset, step_of_reset
+from .resets import account_of_reset, remedy_of_reset, step_of_reset
 
 A_WORKER = "a worker"
 """How the wait for one begins."""
@@ -127,8 +127,8 @@ def _error(record: RunRecord) -> str:
 
 def _waits(record: RunRecord, *, has_worker: bool) -> Iterator[Wait]:
     run_id = shlex.quote(record.id)
-    if record.reset:
-        yield Wait(f"a person, since it was reset to step {step_of_reset(record)}", f"`timeward resume {run_id}`")
+    if record.reset and record.last.start:
+        yield Wait(f"a person, since it was reset to step {step_of_reset(record)}", remedy_of_reset(record))
         return
     if record.stop_reason == "escalated":
         for dead_letter, escalated in record.state.dead_letters.items():

@@ -48,9 +48,12 @@ class Archive:
         if not self.client:
             raise NotFoundError(run_id)
         history = WorkflowHistory(run_id, await fetch_events(self.client, run_id, execution_id))
-        if codec := self.client.data_converter.payload_codec:
-            for payload in (payload for event in history.events for payload in _payloads(event)):
-                payload.CopyFrom((await codec.decode([payload]))[0])
+        for event in history.events:
+            # A signal counts only if it was sealed for this run. A sub-agent's result was sealed for that one.
+            is_signal = event.HasField("workflow_execution_signaled_event_attributes")
+            if codec := codec_for(self.client, run_id) if is_signal else self.client.data_converter.payload_codec:
+                for payload in _payloads(event):
+                    payload.CopyFrom((await codec.decode([payload]))[0])
         self.histories[run_id, _execution_id(history)] = history
         if not execution_id:
             self._latest[run_id] = _execution_id(history)

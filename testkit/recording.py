@@ -2,8 +2,12 @@
 
 import asyncio
 import difflib
+import os
+import subprocess
+import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Generator, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -23,7 +27,7 @@ from ..core.reading import read_as
 from ..core.receipt import Receipt
 from ..core.terminal import clip
 from ..core.typed import problems_of, validator_of
-from ..history.family import read_family
+from ..history.family import Family, read_family
 from ..history.record import Noted, RunRecord
 from .kit import Kit
 
@@ -98,13 +102,23 @@ class Recording:
         named = {live} if isinstance(live, str) else set(live)
         effects = {id(member): await _effects(member) for member in root.family}
         _check_named(named, {name for its in effects.values() for name, effect in its.items() if effect})
-        calls: list[PlayedCall] = []
-        with tempfile.TemporaryDirectory(prefix="timeward-replay-") as home, Kit(home) as kit:
-            for record in (member.record for member in family.members):
-                # A sub-agent that is gone shows as a difference in its caller.
-                if definition := _sub_agent(root, record.agent[len(family.record.agent) :]):
-                    calls += await _Player(kit, definition, effects[id(definition)], named, deps).play(record)
-        return Playback(family.record.id, calls)
+        async with AsyncExitStack() as stack:
+            kit = stack.enter_context(Kit(stack.enter_context(_passing_home())))
+            players: dict[int, _Player] = {}
+
+            async def play(member: Family, definition: Definition) -> AsyncIterator[PlayedCall]:
+                if not (player := players.get(id(definition))):
+                    player = players[id(definition)] = _Player(kit, definition, effects[id(definition)], named, deps)
+                    await stack.enter_async_context(player.agent.hosting.kept_warm(keeps_jobs=True))
+                sub_runs = list(member.sub_runs)
+                for call in _calls_of(member.record):
+                    yield await player.play(member.record, call)
+                    # A sub-agent that is gone has just shown as a difference in its caller.
+                    for sub_run in _take_sub_runs(sub_runs, call, definition):
+                        async for played in play(sub_run, definition.agents[sub_run.record.agent[-1]]):
+                            yield played
+
+            return Playback(family.record.id, [played async for played in play(family, root)])
 
 
 def recorded(run: RunOrFile) -> Recording:
@@ -139,15 +153,11 @@ class _Player:
         self._call: _Recorded | None = None
         stand_ins = {name: partial(self._from_the_record, name) for name in effects.keys() - self._live}
         quiet = replace(definition.manifest, snapshots=False, on_approval=None, on_dead_letter=None)
-        self._agent = kit.agent(Agent.of(replace(definition, manifest=quiet)), stand_ins=stand_ins)
+        self.agent = kit.agent(Agent.of(replace(definition, manifest=quiet)), stand_ins=stand_ins)
         # The test kit would run a tool without the sandbox that this system lacks.
-        check_kernel(replace(self._agent.definition, agents={}), can_ask=False)
+        check_kernel(replace(self.agent.definition, agents={}), can_ask=False)
 
-    async def play(self, record: RunRecord) -> list[PlayedCall]:
-        async with self._agent.hosting.kept_warm(for_chat=True):
-            return [await self._play(record, call) for call in _calls_of(record)]
-
-    async def _play(self, record: RunRecord, call: _Recorded) -> PlayedCall:
+    async def play(self, record: RunRecord, call: _Recorded) -> PlayedCall:
         as_recorded = PlayedCall(
             run=record.id,
             step=call.step,
@@ -185,7 +195,7 @@ class _Player:
         return f"The tool does not take these arguments: {problem}" if problem else ""
 
     async def _run(self, record: RunRecord, call: _Recorded) -> Noted:
-        runs = Runs.on(self._agent.hosting)
+        runs = Runs.on(self.agent.hosting)
         self._call = call
         async with asyncio.TaskGroup() as verdicts:
 
@@ -198,7 +208,7 @@ class _Player:
                 note = "" if approved else "No person approved it in the recorded run."
                 await runs.decide(approval.run, approval, approved=approved, by="replay", note=note)
 
-            result = await self._agent.exec(
+            result = await self.agent.exec(
                 call.tool, call.input, context=record.start.context, deps=self._deps, on_event=on_event
             )
         answers = [noted for noted in (await runs.read(result.id)).journal if isinstance(noted.entry, Answered)]
@@ -226,23 +236,22 @@ def _calls_of(record: RunRecord) -> Iterator[_Recorded]:
     for receipt in record.receipts:
         attempts.setdefault((receipt.step, receipt.tool_use_id), []).append(receipt)
     asked: dict[str, Approval] = {}
-    approved: dict[tuple[int, str], dict[str, Json | None]] = {}
+    approved: dict[tuple[int, str], set[str]] = {}
     for noted in record.journal:
         match entry := noted.entry:
-            case Asked() if entry.approval.run == record.id:
+            case Asked() if entry.approval.run in record.lineage:
                 asked[entry.approval.token] = entry.approval
             case Decided() if entry.verdict.approved and (approval := asked.get(entry.verdict.token)):
-                approved.setdefault((noted.step, approval.call), {})[approval.tool] = entry.verdict.input
+                approved.setdefault((noted.step, approval.call), set()).add(approval.tool)
             case Answered() if call := record.calls.get(key := (noted.step, entry.call)):
-                corrected = approved.get(key, {}).get(call.name)
                 yield _Recorded(
                     step=noted.step,
                     tool=call.name,
-                    input=call.input if corrected is None else corrected,
+                    input=call.input,
                     answered=noted,
                     is_error=entry.is_error,
                     attempts=attempts.get(key, []),
-                    approved=set(approved.get(key, ())),
+                    approved=approved.get(key, set()),
                 )
             case _:
                 pass
@@ -267,7 +276,28 @@ def _check_named(named: set[str], runnable: set[str]) -> None:
         raise TimewardError(f'the agent has no tool "{name}" that a replay can run; {suggest(name, runnable)}')
 
 
-def _sub_agent(root: Definition, path: tuple[str, ...]) -> Definition | None:
-    if not path:
-        return root
-    return _sub_agent(root.agents[path[0]], path[1:]) if path[0] in root.agents else None
+def _take_sub_runs(left: list[Family], call: _Recorded, agent: Definition) -> list[Family]:
+    """Take from a list the sub-runs of a call, if the agent still has their sub-agent."""
+    tools = {receipt.tool for receipt in call.attempts} & agent.agents.keys()
+    taken = [one for one in left if one.record.agent[-1] in tools and one.record.callers_step in (call.step, None)]
+    left[:] = [one for one in left if one not in taken]
+    return taken
+
+
+@contextmanager
+def _passing_home() -> Generator[str]:
+    """A home folder for one replay. Its server and its files go even if this process is killed."""
+    with tempfile.TemporaryDirectory(prefix="timeward-replay-") as home:
+        when_orphaned = 'cat; "$0" -P -m timeward server stop; rm -rf -- "$TIMEWARD_HOME"'
+        with subprocess.Popen(
+            ["sh", "-c", when_orphaned, sys.executable],
+            env={**os.environ, "TIMEWARD_HOME": home},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as watcher:
+            try:
+                yield home
+            finally:
+                watcher.kill()

@@ -29,7 +29,7 @@ async def from_conda_forge(packages, prefix):
 
 
 def install():
-    from timeward.worker.binary import temporal_binary
+    from timeward.config.programs import ripgrep, temporal_binary
 
     missing = [name for name, found in (("chromium", chromium_path()), ("postgresql", postgres_folder())) if not found]
     if (
@@ -46,6 +46,7 @@ def install():
     if not COMPOSE.exists() or not postgres_folder():
         asyncio.run(from_conda_forge(["docker-compose", *([] if postgres_folder() else ["postgresql"])], PREFIX))
     temporal_binary()
+    assert ripgrep(PREFIX)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import yaml
 
 from programs import COMPOSE
 from support import ROOT, Started, until
+from timeward.config.programs import temporal_binary
 from timeward.testkit import ScriptedModel, call
-from timeward.worker.binary import temporal_binary
 from timeward.worker.server import free_ports, start_server
 
 pytestmark = pytest.mark.timeout(900)

@@ -61,6 +61,8 @@ class Deeds:
         key = (press.id, press.seen)
         earlier, deed, task = self._recent.get(key) or (None, None, None)
         is_new = not deed or (deed.ended_at and (deed.failed or earlier != press))
+        if deed and earlier and not deed.ended_at and earlier != press:
+            deed.account = f"{earlier.verb} is still under way, so {press.verb} was not done"
         if is_new or not task:
             deed = Deed(press.id, f"{press.verb} is under way; reload to see how it ends")
             task = asyncio.create_task(self._carry_out(press, deed))

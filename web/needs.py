@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ from ..core.journal import Approval
 from ..core.protocol import DEAD_LETTER_WORKFLOW, RUN_WORKFLOW
 from ..history.dead_letters import DeadLetter, dead_letter_of
 from ..history.listing import Filter, RunSummary, each, list_runs
-from ..history.resets import account_of_reset, fork_of_reset
+from ..history.resets import fork_of_reset, step_of_reset
 from ..history.result import Wait
 
 _MOST_WAITING = 30
@@ -48,8 +49,10 @@ class Stopped:
     """A run that can be resumed."""
 
     run: RunSummary
-    reset: str = ""
-    """What to know first, if a reset has stopped it."""
+    reset_to: int = 0
+    """The step, if a reset has stopped it."""
+    writes: Sequence[str] = ()
+    """Those that its fork at that step may repeat."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,4 +152,7 @@ async def _stopped(runs: Runs, run: RunSummary) -> Stopped | None:
     if not (await runs.read(run.id, whole=False)).reset:
         return Stopped(run)
     record = await runs.read(run.id)
-    return None if await runs.exists(fork_of_reset(record)) else Stopped(run, account_of_reset(record))
+    if await runs.exists(fork_of_reset(record)):
+        return None
+    step = step_of_reset(record)
+    return Stopped(run, step, await runs.writes_of_fork((await runs.hosting.connect()).client, record, step))

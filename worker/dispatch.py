@@ -23,6 +23,7 @@ from ..activities.tools.toolbox import Preparation
 from ..activities.workspace.watcher import Family
 from ..config.sandboxes import held_in_sandbox
 from ..core.attempt import MODEL_ROLES, OWED_ROLES, Attempt
+from ..core.budget import CLUSTER_HEARTBEAT_MS, EMBEDDED_HEARTBEAT_MS
 from ..core.errors import TimewardError
 from ..core.events import events_of
 from ..core.outcome import NOT_BEGUN, Outcome
@@ -153,6 +154,7 @@ class Dispatch:
             deployment=self.agent.deployment,
             indexed=await self.connection.indexed(),
             sealed=is_sealing(self.connection.client.data_converter),
+            heartbeat_ms=EMBEDDED_HEARTBEAT_MS if self.connection.server else CLUSTER_HEARTBEAT_MS,
             retention_ms=await self.connection.retention_ms(),
         )
         if isinstance(work, Reopen):
@@ -172,7 +174,8 @@ class Dispatch:
         info = activity.info()
         execution_id = info.workflow_run_id or ""
         running = RunningAttempt(info.workflow_id or "", attempt, partial(live.announce, execution_id, request.number))
-        with Heartbeat(running) as heartbeat, live.offering(execution_id, request.number, lambda: running.snapshot):
+        heartbeat = Heartbeat(running, billed=not self.connection.server)
+        with heartbeat, live.offering(execution_id, request.number, lambda: running.snapshot):
 
             async def make_and_deliver() -> RawValue:
                 response = await self._respond(request, running, heartbeat)

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import copy_context
 from datetime import timedelta
+from functools import partial
 from time import monotonic
 from typing import ClassVar, Self
 
@@ -12,11 +14,17 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..activities.running import RunningAttempt
+from ..workflows.cancels import listeners
 from ..workflows.payloads import pack
 
 _QUICKEST_S = 0.3
 """Heartbeats also carry live output out and a cancel in."""
 _BEATS_A_SECOND = 50
+_BILLED_S = 4
+"""A cluster bills each heartbeat. This is as seldom as lets a cancel from elsewhere arrive within 5 s."""
+_AFTER_A_MISS_S = 0.5
+_HURRIED_S = 0.1
+_HURRIED_BEATS = 20
 _SDK_PATIENCE_S = 2
 """Beyond the timeout. The SDK cancels an activity that never tells it of a heartbeat."""
 _LONGEST_TRY_S = 2
@@ -35,19 +43,27 @@ class Heartbeat:
 
     _beating: ClassVar[int] = 0
 
-    def __init__(self, running: RunningAttempt) -> None:
+    def __init__(self, running: RunningAttempt, *, billed: bool) -> None:
+        info = activity.info()
+        self._key = (info.workflow_run_id or "", info.activity_id)
+        self._context = copy_context()
+        self._billed = billed
+        self._hurried_beats = 0
         self._running = running
-        self._timeout_s = (activity.info().heartbeat_timeout or timedelta(seconds=5)).total_seconds()
+        self._timeout_s = (info.heartbeat_timeout or timedelta(seconds=5)).total_seconds()
         self._told_sdk_at = monotonic()
         running.renew(monotonic() + self._timeout_s)
 
     def __enter__(self) -> Self:
         Heartbeat._beating += 1
-        self._cancel: Callable[[], object] = asyncio.get_running_loop().call_later(self._interval(), self._start).cancel
+        loop = asyncio.get_running_loop()
+        self._cancel: Callable[[], object] = loop.call_later(self._interval(), self._start).cancel
+        listeners[self._key] = partial(loop.call_soon_threadsafe, self._hurry, context=self._context)
         return self
 
     def __exit__(self, *_: object) -> None:
         Heartbeat._beating -= 1
+        listeners.pop(self._key, None)
         self._cancel()
 
     async def fence(self) -> None:
@@ -56,7 +72,18 @@ class Heartbeat:
             await asyncio.sleep(0.05)
 
     def _interval(self) -> float:
-        return min(self._timeout_s / 3, max(_QUICKEST_S, Heartbeat._beating / _BEATS_A_SECOND))
+        if self._hurried_beats and not self._running.halted:
+            self._hurried_beats -= 1
+            return _HURRIED_S
+        wanted = _BILLED_S if self._billed else max(_QUICKEST_S, Heartbeat._beating / _BEATS_A_SECOND)
+        return min(self._timeout_s / 3, wanted)
+
+    def _hurry(self) -> None:
+        """Beat quickly for a while, since the server is about to have a cancel for this attempt."""
+        if self._key in listeners:
+            self._hurried_beats = _HURRIED_BEATS
+            self._cancel()
+            self._start()
 
     def _start(self) -> None:
         self._cancel = asyncio.create_task(self._keep_beating()).cancel
@@ -64,7 +91,8 @@ class Heartbeat:
     async def _keep_beating(self) -> None:
         while self._running.halted != "worker_lost":
             due = monotonic() + self._interval()
-            await self._beat()
+            if not await self._beat():
+                due = min(due, monotonic() + _AFTER_A_MISS_S)
             if monotonic() - self._told_sdk_at > self._timeout_s * 2 / 3 + _SDK_PATIENCE_S:
                 self._told_sdk_at = monotonic()
                 activity.heartbeat(pack(self._running.snapshot))

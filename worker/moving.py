@@ -21,7 +21,7 @@ from ..core.journal import Asked, Attempted
 from ..core.messages import open_calls
 from ..core.protocol import FORMAT_VERSION, FailedCall, Origin, Start
 from ..core.revision import Terms
-from ..history.dead_letters import dead_letter_of
+from ..history.dead_letters import dead_letter_of, status_of
 from ..history.execution import MOVED
 from ..history.read import read_run, successor_of_moved
 from ..history.record import RunRecord
@@ -34,7 +34,10 @@ from .starting import start_execution
 
 
 async def move(client: Client, run_id: str, execution_id: str, claims: Claims | None) -> None:
-    """Close an execution in an older format, and go on from it in a new one. Several processes may try at once."""
+    """Close an execution in an older format, or a dead letter that was reset, and go on from it in a new one.
+
+    Several processes may try at once.
+    """
     record = await read_run(client, run_id, execution_id, whole=False)
     # A write that a worker has taken is left to finish, or to time out.
     while (
@@ -105,9 +108,9 @@ def _why_not_go_on(record: RunRecord, claims: Claims | None) -> str:
     execution = record.last
     if execution.cancel_requested:
         return "it was cancelled"
-    if record.reset:
-        return "it was reset"
     start = execution.start
+    if record.reset and (start or status_of(record) != "open"):
+        return "it was reset"
     if start and record.ended:
         return "it had ended"
     if start and _destructive_call_failed(record):
@@ -118,7 +121,7 @@ def _why_not_go_on(record: RunRecord, claims: Claims | None) -> str:
         return "timeward was upgraded while its one call ran"
     try:
         if claims and (subject := start or execution.failed_call):
-            claims.claim_execution(subject.nonce, execution.id, age_ms=0)
+            claims.claim_execution(subject.nonce, record.executions[0].id if record.reset else execution.id, age_ms=0)
     except CopyError:
         return "its input is a copy"
     return ""
@@ -165,6 +168,11 @@ async def _next_failed_call(client: Client, record: RunRecord) -> FailedCall:
         opening = (await read_run(client, failed.run, whole=False, before_step=failed.step)).opening
         spec = opening and opening.manifest.tools.get(failed.call.name)
     by_a_person = spec and all(gate.by != "tool" for gate in spec.gates)
+    if not record.last.version1:
+        # It moves because of a reset, which may have come in the middle of a redrive.
+        failed = replace(failed, in_doubt=failed.in_doubt or any(write.may_be_made for write in record.writes))
+        spec = None
+        by_a_person = True
     return replace(
         failed,
         terms=Terms.of(spec) if spec else failed.terms,

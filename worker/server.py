@@ -14,8 +14,8 @@ import psutil
 from filelock import FileLock
 
 from ..config.home import private_folder
+from ..config.programs import temporal_binary
 from ..core.errors import TimewardError
-from .binary import temporal_binary
 
 _START_S = 60
 SETTINGS = {

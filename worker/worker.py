@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import time_ns
 
+from ..activities.admission import Admission
 from ..activities.execution_cache import ExecutionCache
 from ..activities.models.caller import ModelCaller
 from ..activities.running import RunningAttempt
-from ..activities.tools.environment import Slots, ToolEnvironment
+from ..activities.tools.environment import ToolEnvironment
 from ..activities.tools.toolbox import Toolbox
 from ..config.definition import Definition
 from .telemetry import Telemetry, telemetry
@@ -30,11 +31,18 @@ class AgentWorker:
     """What serves one agent in this process, on however many queues."""
 
     def __init__(
-        self, definition: Definition, home: Path, *, deps: object, slots: Slots, keeps_jobs: bool, ports: set[int]
+        self,
+        definition: Definition,
+        home: Path,
+        *,
+        deps: object,
+        admission: Admission,
+        keeps_jobs: bool,
+        ports: set[int],
     ) -> None:
         self.definition = definition
         self.started_at = time_ns() // 1_000_000
-        self.environment = ToolEnvironment(home, definition, deps=deps, slots=slots, ports=ports)
+        self.environment = ToolEnvironment(home, definition, deps=deps, admission=admission, ports=ports)
         self.cache = ExecutionCache()
         self.attempts: set[RunningAttempt] = set()
         self.telemetry: Telemetry | None = None

@@ -29,17 +29,19 @@ class Made:
 
 
 async def attempt_on_worker(
-    run: Run, attempt: Attempt, *, heartbeat_ms: int, stop: Callable[[], bool], may_queue: bool = False
+    run: Run, attempt: Attempt, *, heartbeat_ms: int | None = None, stop: Callable[[], bool], may_queue: bool = False
 ) -> Made | None:
     """Make one attempt, as one activity. Returns None if the run took up other tools instead, and nothing ran."""
     opening = run.opening
     is_model = attempt.role in MODEL_ROLES
     usual_queue = None if is_model else opening.tool_queue
+    # Any attempt may have to wait for a breaker or a Retry-After.
+    wait_ms = max(0, attempt.left.ms) if may_queue else 0 if attempt.check_only else attempt.budget.soft_ms
     options = ActivityOptions(
         name=MODEL_ACTIVITY if is_model else CHECK_ACTIVITY if attempt.check_only else attempt.call.name,
         summary=attempt_summary(attempt),
-        timeout_ms=attempt.budget.hard_ms + PREPARATION_MS + (max(0, attempt.left.ms) if may_queue else 0),
-        heartbeat_ms=heartbeat_ms,
+        timeout_ms=attempt.budget.hard_ms + PREPARATION_MS + wait_ms,
+        heartbeat_ms=heartbeat_ms or opening.heartbeat_ms,
         retry=ONCE,
     )
     queue = usual_queue

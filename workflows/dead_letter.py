@@ -51,6 +51,9 @@ class DeadLetterWorkflow:
     async def run(self, failed: RawValue) -> RawValue:
         dead_letter = _DeadLetter(workflow_input(FailedCall, failed))
         settlement = await to_the_end(unless_reset(dead_letter.run, dead_letter.settle()))
+        if isinstance(settlement, ResetRuling) and settlement.stays_open:
+            # The next command that settles it puts a new execution in this one's place.
+            await workflow.wait_condition(lambda: False)
         if isinstance(settlement, ResetRuling):
             raise OrdinaryFailureError(settlement.objection, type="escalated")
         if settlement is None:

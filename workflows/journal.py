@@ -22,6 +22,7 @@ from ..core.protocol import (
     Work,
     execution_tag,
 )
+from .cancels import mention_cancel
 from .clock import cancel_requested, sleep_unless
 from .payloads import Pages, pack
 
@@ -183,6 +184,7 @@ class Journal:
             await _next_task()
         if not handle.done():
             handle.cancel()
+            mention_cancel(str(request.number))
             await workflow.wait_condition(handle.done)
         return self._result(request, handle)
 

@@ -131,4 +131,6 @@ class Mailbox:
         signal = read_signal(_SHAPES[name], data)
         if isinstance(signal, Redrive | Discard):
             check_call(signal, self._dead_call or "")
+        if isinstance(signal, Redrive) and signal.seen is not None and signal.seen < self.redrives:
+            raise RefusedError("another redrive has come first")
         return signal

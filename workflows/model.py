@@ -5,7 +5,7 @@ from dataclasses import replace
 from temporalio import workflow
 
 from ..core.attempt import Attempt, SummaryOrder
-from ..core.budget import TimeLeft, resolve_budget
+from ..core.budget import MODEL_HOLD_MS, TimeLeft, resolve_budget
 from ..core.duration import format_duration
 from ..core.journal import Attempted, Charged, Compacted, NotCompacted, Said, Shed, Switched
 from ..core.outcome import Call, Failure, Outcome
@@ -19,7 +19,6 @@ CONTEXT_BYTES = 12_000_000
 """Compact beyond this whatever the tokens, as images weigh little in tokens and much in history."""
 FREE_WAIT_MS = 86_400_000
 """The most that one question to the model waits, free of budget, for rate limits to end."""
-_DISTANT_MS = 60_000
 _COMPACTIONS = 3
 _MOST_TOOL_CHANGES = 10
 _EMPTY_REPLY = "Your reply was empty. Go on with the task, or give your answer if it is done."
@@ -90,7 +89,13 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
         retried = failures.get(index, ())
         attempt = _next_attempt(run, number=len(retried) + 1, summary=summary, retooled=changes > 0)
         policy = run.manifest.model_policy
-        made = await attempt_on_worker(run, attempt, heartbeat_ms=policy.limits.heartbeat_ms, stop=cancel_requested)
+        made = await attempt_on_worker(
+            run,
+            attempt,
+            heartbeat_ms=policy.limits.heartbeat_ms,
+            stop=cancel_requested,
+            may_queue=run.manifest.model_queues,
+        )
         if not made:
             if (changes := changes + 1) == _MOST_TOOL_CHANGES:
                 return Made(Outcome("The workers disagree about this agent's tools.", "unavailable"))
@@ -100,7 +105,7 @@ async def _ask(run: Run, summary: SummaryOrder | None = None, *, may_shorten: bo
 
         successor = None if outcome.overflow and may_shorten else _successor(run, hopeless)
         named_ms = outcome.retry_after_ms or 0
-        is_distant = outcome.failure == "rate_limited" and named_ms >= _DISTANT_MS
+        is_distant = outcome.failure == "rate_limited" and named_ms >= MODEL_HOLD_MS
         is_free = is_distant and named_ms <= free_ms and successor is None
         # A distant end is waited for only if that is free, and then the task's time does not bear on it.
         left_ms = run.state.task_left_ms

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import workflow
 
 from ..core.protocol import ResetRuling
 from .run import Run
-
-T = TypeVar("T")
 
 
 async def unless_reset[T](run: Run, work: Coroutine[Any, Any, T]) -> T | ResetRuling:

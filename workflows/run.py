@@ -135,8 +135,11 @@ class Run:
     def stop_for_reset(self, ruling: ResetRuling) -> None:
         """Show the run as it stood before the reset, and why it stops."""
         self._objection = ruling.objection
-        self.state = ruling.state or self.state
-        self.show_ending("escalated")
+        if ruling.stays_open:
+            self.show()
+        else:
+            self.state = ruling.state or self.state
+            self.show_ending("escalated")
 
     def interruption(self) -> StopReason | None:
         """Why the run must not ask the model again, if there is a reason."""

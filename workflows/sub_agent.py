@@ -8,13 +8,14 @@ from temporalio.common import RawValue
 
 from ..core import wire
 from ..core.attempt import Attempt
+from ..core.budget import resolve_budget
 from ..core.digest import span_id, sub_run_id
 from ..core.journal import Approval, Asked, Decided, Filed, Verdict
 from ..core.outcome import NOT_BEGUN, Outcome
 from ..core.protocol import RUN_WORKFLOW, Caller, Nudge, WorkflowResult, first_start
 from ..core.state import State
 from .approvals import announce
-from .attempt import Made
+from .attempt import Made, attempt_on_worker
 from .clock import TASK_TIMEOUT, now_ms
 from .mailbox import send_signal
 from .page import about_run, attempt_summary, literal
@@ -24,18 +25,27 @@ from .use import Notify, Use
 _Child = workflow.ChildWorkflowHandle[object, RawValue]
 
 
-async def run_sub_agent(use: Use, attempt: Attempt, notify: Notify) -> Made:
+async def run_sub_agent(use: Use, attempt: Attempt, notify: Notify) -> Made | None:
     """Start the agent, pass its approvals up while it runs, and make an outcome of its result."""
     run = use.run
     if not attempt.call.input["task"].strip():
         return Made(Outcome("task: give the agent its task, as text", "invalid_input"))
     if run.state.allowance.used_up:
         return Made(Outcome("The run's spend limit is reached.", "denied"))
+    nonce = workflow.uuid4().hex
+    queued_ms = 0
+    if use.spec.queues:
+        asking = replace(attempt, check_only=True, fenced=False, turn_for=sub_run_id(run.id, attempt.call.name, nonce))
+        turn = await attempt_on_worker(run, asking, stop=use.stopped, may_queue=True)
+        if not turn or not turn.outcome.ok:
+            return turn and Made(replace(turn.outcome, unknown=False, killed=False))
+        queued_ms = turn.outcome.queued_ms
+        attempt = replace(attempt, budget=resolve_budget(use.spec.policy.limits, attempt.left.after(queued_ms)))
     await run.journal.flush()
     if use.stopped():
         return Made(NOT_BEGUN)
     began = now_ms()
-    child = await _start(use, attempt)
+    child = await _start(use, attempt, nonce)
     with run.awaiting(f"the sub-agent {literal(child.id, 300)}"):
         relayed = await _attend(use, child, notify)
     if not (result := relayed or _result_of(child)):
@@ -43,16 +53,15 @@ async def run_sub_agent(use: Use, attempt: Attempt, notify: Notify) -> Made:
         return Made(replace(stopped, started_at=began, duration_ms=min(now_ms() - began, attempt.budget.soft_ms)))
     for dead_letter in result.escalations:
         run.note(Filed(dead_letter, escalated=True))
-    outcome = _outcome_of(result)
+    outcome = replace(_outcome_of(result), queued_ms=queued_ms)
     return Made(
         replace(outcome, started_at=began, duration_ms=result.spent_ms, usage=result.usage, masked=result.saw_mask)
     )
 
 
-async def _start(use: Use, attempt: Attempt) -> _Child:
+async def _start(use: Use, attempt: Attempt, nonce: str) -> _Child:
     run = use.run
     call = attempt.call
-    nonce = workflow.uuid4().hex
     parent_span = span_id(
         run.journal.span.id, step=attempt.step, call=call.id, tool=call.name, role=attempt.role, attempt=attempt.number
     )

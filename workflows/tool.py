@@ -27,7 +27,6 @@ from .waiting import ask, wait
 
 _IN_WORKFLOW: dict[Kind, InWorkflowKind] = {"agent": run_sub_agent, "wait": wait, "ask": ask}
 _OLD_ATTEMPT_DIES_S = 1
-_CHECK_HEARTBEAT_MS = 5000
 _MOST_TOOL_CHANGES = 10
 _GONE = Outcome("It did not run: the agent no longer has this tool.", "invalid_input")
 
@@ -128,7 +127,7 @@ async def _with_aftermath(use: Use, attempt: Attempt, outcome: Outcome) -> Outco
     if not use.run.manifest.snapshots or not attempt.fenced:
         return outcome
     look = replace(attempt, check_only=True, fenced=False, aftermath=True)
-    made = await attempt_on_worker(use.run, look, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)
+    made = await attempt_on_worker(use.run, look, stop=use.stopped)
     return replace(outcome, changed=made.outcome.changed, changed_count=made.outcome.changed_count) if made else outcome
 
 
@@ -169,7 +168,7 @@ async def _invalid_input(use: Use) -> Outcome | None:
     if not unseen and (not use.spec.gates or use.attempts):
         return None
     check = replace(use.next_attempt(), check_only=True, fenced=False)
-    made = await attempt_on_worker(use.run, check, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)
+    made = await attempt_on_worker(use.run, check, stop=use.stopped)
     if made and (made.outcome.failure == "invalid_input" or (unseen and not made.outcome.ok)):
         return replace(made.outcome, unknown=False, killed=False)
     return None
@@ -226,7 +225,7 @@ async def _pass_person(use: Use, gate: Gate) -> Outcome | None:
 async def _ruling(use: Use, rules: Rules) -> str | None:
     """What a worker makes of a call by these rules. None if the run has taken up other tools meanwhile."""
     check = replace(use.next_attempt(), check_only=True, fenced=False, rules=rules)
-    if not (made := await attempt_on_worker(use.run, check, heartbeat_ms=_CHECK_HEARTBEAT_MS, stop=use.stopped)):
+    if not (made := await attempt_on_worker(use.run, check, stop=use.stopped)):
         return None
     # A call that could not be read may hold a command that is denied.
     return made.outcome.text if made.outcome.ok else "deny" if rules.otherwise == "deny" else "human"

@@ -13,7 +13,7 @@ from ..core.health import STRIKES
 from ..core.journal import Approval, Attempted
 from ..core.manifest import WAITING_KINDS, Gate, ToolSpec
 from ..core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Call, Failure, Json, Outcome
-from ..core.policy import Decision, Situation, decide
+from ..core.policy import Decision, Situation, decide, may_fall_back
 from ..core.reading import read_as
 from ..core.receipt import Receipt, receipt_of
 from ..core.signals import Discard
@@ -115,6 +115,8 @@ class Use:
 
     def next_attempt(self) -> Attempt:
         limits = self.spec.limits_for(self.call.input)
+        fallback = self.fallback
+        in_doubt = self.in_doubt or self.may_have_happened
         return Attempt(
             call=self.call,
             step=self.run.state.step,
@@ -125,6 +127,7 @@ class Use:
             stall_ms=limits.stall_ms,
             key=self.key,
             fenced=self.spec.policy.effect != "read",
+            has_fallback=bool(fallback and may_fall_back(self.spec.policy, fallback.policy.effect, in_doubt)),
             output_chars=self.share.output_chars,
             image_bytes=self.share.image_bytes,
             saw_mask=self.run.state.saw_mask,
@@ -150,6 +153,8 @@ class Use:
         policy = self.spec.policy
         health = self.run.state.health_of(self.spec.name)
         fallback = None if self.stopped() else self.fallback
+        if outcome.spared and outcome.failure == "unavailable" and attempt.has_fallback:
+            no_retry = "its breaker is open"
         situation = Situation(
             budget=attempt.budget,
             left_ms=self.clock.left.ms,
@@ -199,4 +204,5 @@ class Use:
 class InWorkflowKind(Protocol):
     """A kind of tool whose attempts are made by the workflow itself, and not by a worker."""
 
-    async def __call__(self, use: Use, attempt: Attempt, notify: Notify) -> Made: ...
+    async def __call__(self, use: Use, attempt: Attempt, notify: Notify) -> Made | None:
+        """Returns None if the run took up other tools instead, and nothing ran."""

@@ -6,7 +6,10 @@ from functools import partial
 
 from ...config.definition import Definition
 from ...config.endpoints import Endpoint, check_still_served, endpoint_of, takes_of
+from ...config.policies import class_quotas
 from ...config.prices import cost_of, has_price
+from ...core.breaker import Asker
+from ...core.budget import MODEL_HOLD_MS
 from ...core.compaction import summary_request
 from ...core.errors import TimewardError
 from ...core.manifest import Manifest
@@ -18,6 +21,7 @@ from ...core.outcome import Json, Outcome, Reply, Unfit
 from ...core.terminal import encodable
 from ...core.typed import parse_answer
 from ...core.usage import Usage
+from ..admission import Applicant
 from ..execution_cache import CachedExecution
 from ..ladder import within_budget
 from ..proxies import check_proxies
@@ -50,6 +54,7 @@ class ModelCaller:
     def __init__(self, definition: Definition, environment: ToolEnvironment) -> None:
         self._definition = definition
         self._environment = environment
+        self._quotas = class_quotas(definition.file, "model")
         self._providers: dict[str, tuple[Endpoint, Provider]] = {}
         self._concessions: dict[str, set[str]] = {}
         """By server, how it has asked for requests to differ."""
@@ -67,7 +72,18 @@ class ModelCaller:
             await provider.close()
 
     async def attempt(self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution) -> Outcome:
-        """Ask the model once, with the run's own manifest and its conversation."""
+        """Ask the model once, in its turn, with the run's own manifest and its conversation."""
+        spec = manifest.spec_of(running.attempt.call.name)
+        applicant = Applicant(
+            dependency=("model", spec.provider, spec.name),
+            asker=Asker(running.run_id),
+            quotas=self._quotas,
+            patience_s=min(running.attempt.budget.soft_ms, MODEL_HOLD_MS) / 1000,
+        )
+        ask = partial(self._attempt, running, manifest, cached)
+        return await self._environment.admission.run(applicant, running, ask)
+
+    async def _attempt(self, running: RunningAttempt, manifest: Manifest, cached: CachedExecution) -> Outcome:
         model = running.attempt.call.name
         spec = manifest.spec_of(model)
         try:

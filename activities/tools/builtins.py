@@ -8,6 +8,7 @@ from temporalio import activity
 from temporalio.client import Client
 
 from ...config.definition import Definition
+from ...config.programs import ripgrep
 from ...core.budget import Budget
 from ...core.errors import InvalidInputError, TimewardError
 from ...core.outcome import Outcome
@@ -82,9 +83,14 @@ class Builtins:
         self._skills = tuple(map(str, definition.located(definition.file.agent.skills)))
         self._environment = environment
         self._keeps_jobs = keeps_jobs
+        self._ripgrep: str | None = None
         self._jobs: dict[str, dict[str, _Background]] = {}
         """By run, and by name."""
         self._watchers: dict[str, asyncio.Task[None]] = {}
+
+    def find_ripgrep(self) -> None:
+        """This may install it, so it is done before the first call."""
+        self._ripgrep = ripgrep(self._workspace)
 
     async def run(self, work: Work) -> Outcome:
         name = work.tool.section.builtin or ""
@@ -106,6 +112,7 @@ class Builtins:
             saw_mask=work.running.attempt.saw_mask,
             own_files=self._environment.own_files,
             skills=self._skills,
+            ripgrep=self._ripgrep,
             hidden=tuple(self._environment.hidden_in(str(work.workspace.resolve()))),
         )
         invocation = Invocation(name, work.arguments, replace(work.context, context=rules), cwd=str(work.workspace))

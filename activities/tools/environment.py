@@ -1,4 +1,4 @@
-"""What the tools of all the agents in one worker have in common: variables, secrets, processes and slots."""
+"""What the tools of all the agents in one worker have in common: variables, secrets, processes and admission."""
 
 import asyncio
 import os
@@ -20,14 +20,13 @@ from ...core.outcome import IMAGE_BYTES, OUTPUT_CHARS, Json, Outcome
 from ...core.secrets import guessed_secrets, inherited, is_own_credential
 from ...core.template import context_values, fill_argv
 from .. import workspace as workspace_package
+from ..admission import Admission
 from ..capture import OutputRules
 from ..processes.functions import Packed
 from ..processes.messages import Command, Invocation, Job
 from ..processes.pool import Pool
 from .sandboxes import Sandboxes
 
-Slots = dict[tuple[str, int], asyncio.Semaphore]
-"""The `max_concurrent` limits, by what sets each and its size."""
 _MOST_REMEMBERED = 200
 _CHECK_BUDGET = Budget(soft_ms=2000, grace_ms=0, hard_ms=2000)
 _SLOW_CHECKS = ("schema_problems", "pattern_is_found", "ruling_on_script", "ruling_on_command")
@@ -43,7 +42,7 @@ class ToolEnvironment:
     """The surroundings in which the tools of an agent and its sub-agents run, on one worker."""
 
     def __init__(
-        self, home: Path, definition: Definition, *, deps: object, slots: Slots, ports: Collection[int] = ()
+        self, home: Path, definition: Definition, *, deps: object, admission: Admission, ports: Collection[int] = ()
     ) -> None:
         """`ports` are those of the Temporal server, which sandboxes close."""
         self.home = home
@@ -52,13 +51,14 @@ class ToolEnvironment:
         self._model_writes = definition.writes_files
         self.hidden = existing(hidden_paths(home))
         self.deps = deps
-        self.slots = slots
+        self.admission = admission
         self._keys = definition.key_names
         declared = definition.secret_names | self._keys
         self._env = {**inherited(os.environ, declared), **_NOBODY_TO_ASK}
         self._in_variables = {spelling for secret in _secrets_in_variables(declared) for spelling in spellings(secret)}
         self._fetched: dict[str, set[bytes]] = {}
         functions = {name: Packed(reference=f"{__package__}.files:{name}") for name in FILE_TOOLS}
+        functions["search"] = Packed(reference=f"{__package__}.search:search")
         functions["surroundings"] = Packed(reference=f"{__package__}.surroundings:describe", preload=False)
         for name in _SLOW_CHECKS:
             functions[name] = Packed(reference=f"{__package__}.slow_checks:{name}", preload=False)

@@ -25,6 +25,7 @@ class FileRules:
     """Credentials and stores inside the workspace."""
     skills: tuple[str, ...] = ()
     """Folders that may be read, wherever they are."""
+    ripgrep: str | None = None
 
 
 def to_read(workspace: Path, path: str, rules: FileRules) -> Path:

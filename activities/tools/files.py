@@ -1,14 +1,8 @@
 """The built-in file tools. They run in a supervised process, since a disk or a pattern can hang too."""
 
-import io
-import os
 import re
-from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice, starmap
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from ...config.functions import ToolContext
 from ...core.errors import InvalidInputError, ToolError
@@ -17,16 +11,13 @@ from ...core.outcome import Outcome
 from ...core.scrub import SCRUBBED
 from ...core.terminal import encodable
 from ..media import MOST_FILE_BYTES, PAGES_A_RESULT, SIGN_BYTES, MediaError, kind_of, show_file
-from ..workspace.git import git
 from .edits import lines_of, nearest
-from .file_access import FileRules, is_hidden, opened, replace_file, to_read, to_write
+from .file_access import FileRules, opened, replace_file, to_read, to_write
+from .lines import as_text, is_binary, next_line, skip_lines
 
 _EDITABLE_BYTES = 50_000_000
 _LOOK_BEHIND_CHARS = 16_000
 _SAMPLE_BYTES = 65_536
-_MOST_MATCHES = 200
-_MATCH_CHARS = 300
-_SKIPPED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__"}
 _BOM = "\ufeff"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _NEAREST_CHARS = 1200
@@ -45,18 +36,17 @@ def read_file(path: str, offset: int, limit: int, column: int, call: ToolContext
     first = max(1, int(offset))
     if _is_media(_regular(file, path)):
         return _show(file, path, first_page=first, most_pages=int(limit), room=rules.output.media_bytes)
-    if _is_binary(file) and file.is_relative_to(call.workspace.resolve()):
+    if is_binary(file) and file.is_relative_to(call.workspace.resolve()):
         raise ToolError(f"{path} is not a text file.")
     room = rules.output.chars - 300
     shown: list[str] = []
-    with _as_text(file) as text:
-        skipped = 0
-        while skipped < first - 1 and _line(text, 0, 1) is not None:
-            skipped += 1
+    with opened(file) as content:
+        skipped = skip_lines(content, first - 1)
+        text = as_text(content)
         for number in range(first, first + int(limit) + 1):
             skip = int(column) if number == first else 0
             behind = min(skip, _LOOK_BEHIND_CHARS)
-            if (line := _line(text, skip - behind, behind + room + 1)) is None:
+            if (line := next_line(text, skip - behind, behind + room + 1)) is None:
                 break
             cut = _before_split_secret(line, behind, rules)
             line = line[cut:]
@@ -122,30 +112,6 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool, ca
     return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}."
 
 
-def search(pattern: str, context: int, path: str, glob: str, call: ToolContext) -> str:
-    rules: FileRules = call.context
-    workspace = call.workspace.resolve()
-    root = to_read(call.workspace, path, rules)
-    if not root.exists():
-        raise ToolError(f"There is no file or folder {path}.")
-    try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise InvalidInputError(f"pattern: not a regular expression ({error})") from None
-    files = _matching(glob.removeprefix("./") or "*", root, workspace) if root.is_dir() else [root]
-    mask = Mask(rules.output.secrets)
-    files = (file for file in files if not rules.hidden or not is_hidden(file.resolve(), rules))
-    if pattern:
-        matches = (match for file in files for match in _grep(expression, file, workspace, mask, int(context)))
-    else:
-        matches = (_name_of(file, workspace) for file in files if os.path.lexists(file))
-    found = list(islice(matches, _MOST_MATCHES + 1))
-    if len(found) > _MOST_MATCHES:
-        found[-1] = f"[Only the first {_MOST_MATCHES} matches are shown; narrow the search.]"
-    text = "\n".join(found) or "No matches."
-    return with_mask_note(text) if mask.used else text
-
-
 def _show(file: Path, path: str, *, first_page: int, most_pages: int, room: int) -> Outcome:
     with opened(file) as content:
         data = content.read(MOST_FILE_BYTES + 1)
@@ -199,10 +165,6 @@ def _without_split_secret(start: str, rules: FileRules) -> str:
     return data[: Mask(rules.output.secrets).safe_length(data)].decode(errors="ignore") or start
 
 
-def _as_text(file: Path) -> TextIO:
-    return io.TextIOWrapper(opened(file), encoding="utf-8-sig", errors="replace", newline="\n")
-
-
 def _regular(file: Path, path: str) -> Path:
     if not file.is_file():
         raise ToolError(f"{path} is not a regular file." if file.exists() else f"There is no file {path}.")
@@ -214,82 +176,7 @@ def _is_media(file: Path) -> bool:
         return kind_of(content.read(SIGN_BYTES)) is not None
 
 
-def _is_binary(file: Path) -> bool:
-    with file.open("rb") as content:
-        return b"\0" in content.read(8192)
-
-
-def _line(text: TextIO, skip: int, most: int) -> str | None:
-    """Part of the next line, without ever holding all of a huge one."""
-    if not (piece := text.readline(65_536)):
-        return None
-    kept = ""
-    while piece:
-        kept += piece[skip : skip + most + 2 - len(kept)]
-        skip = max(0, skip - len(piece))
-        piece = "" if piece.endswith("\n") else text.readline(65_536)
-    return kept.removesuffix("\n").removesuffix("\r")[:most]
-
-
 def _with_endings_of(old: str, new: str) -> str:
     if "\n" not in old:
         return new
     return re.sub(r"\r?\n", "\r\n" if old.count("\r\n") * 2 > old.count("\n") else "\n", new)
-
-
-def _files(root: Path, workspace: Path) -> Iterator[Path]:
-    listed = b""
-    with suppress(OSError):
-        listed = git("ls-files", "-zco", "--exclude-standard", cwd=root, workspace=workspace)
-    if listed:
-        for name in sorted(set(listed.split(b"\0")[:-1])):
-            file = root / os.fsdecode(name)
-            is_repository = file.is_dir() and file != root and not file.is_symlink()
-            yield from _files(file, workspace) if is_repository else [file]
-        return
-    for folder, folders, names in os.walk(root):
-        folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
-        yield from (Path(folder, name) for name in sorted(names))
-
-
-def _matching(glob: str, root: Path, workspace: Path) -> Iterator[Path]:
-    from wcmatch import glob as globs
-
-    matches = globs.compile(glob, flags=globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.MATCHBASE).match
-    for file in _files(root, workspace):
-        named = any(matches(str(file.relative_to(base))) for base in (root, workspace))
-        if named and file.resolve().is_relative_to(workspace):
-            yield file
-
-
-def _name_of(file: Path, workspace: Path) -> str:
-    return str(file.relative_to(workspace) if file.is_relative_to(workspace) else file)
-
-
-def _grep(expression: re.Pattern[str], file: Path, workspace: Path, mask: Mask, context: int) -> Iterator[str]:
-    """The matching lines as grep shows them, with `-` in place of `:` on the lines around one."""
-    name = _name_of(file, workspace)
-
-    def shown(number: int, line: str, match: re.Match[str] | None = None) -> str:
-        # Masked before it is cut, since half of a secret would not be recognised.
-        masked = mask.text(line)
-        start = max(0, min(match.start() - 40, len(masked) - _MATCH_CHARS)) if match else 0
-        return (":" if match else "-").join((name, str(number), masked[start : start + _MATCH_CHARS]))
-
-    with suppress(OSError):
-        if not file.is_file() or _is_binary(file):
-            return
-        before: deque[tuple[int, str]] = deque(maxlen=context)
-        shown_until = 0
-        with _as_text(file.resolve()) as text:
-            for number, line in enumerate(iter(lambda: _line(text, 0, 1_000_000), None), 1):
-                if match := expression.search(line):
-                    if context and shown_until and number - len(before) > shown_until + 1:
-                        yield "--"
-                    yield from starmap(shown, before)
-                    before.clear()
-                    shown_until = number + context
-                if number <= shown_until:
-                    yield shown(number, line, match)
-                else:
-                    before.append((number, line))

@@ -1,9 +1,9 @@
-"""One attempt at a tool of any kind: validate, queue, fetch secrets, fence, run, classify, scrub."""
+"""One attempt at a tool of any kind: validate, wait for its turn, fetch secrets, fence, run, classify, scrub."""
 
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
@@ -19,7 +19,7 @@ from ...core.mask import MASK_NOTE
 from ...core.outcome import TAIL_CHARS, Outcome
 from ...core.scrub import scrub
 from ..capture import OutputRules
-from ..endings import failed_in_worker, never_began, raised, with_last_output
+from ..endings import failed_in_worker, raised, with_last_output
 from ..ladder import unless_halted
 from ..proxies import check_proxies
 from ..running import RunningAttempt
@@ -31,6 +31,7 @@ from .environment import ToolEnvironment
 from .mcp_listing import Listing
 from .python import Functions
 from .rulings import ruling_on
+from .turns import SubAgentTurns, applicant_of
 from .work import Runner, Work
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Toolbox:
             "builtin": self.builtins,
         }
         self._watcher = Watcher(definition, environment)
+        self._turns = SubAgentTurns(environment.admission)
         self._servers: dict[str, McpServer] = {}
         self._checks: dict[str, SchemaCheck] = {}
 
@@ -83,6 +85,8 @@ class Toolbox:
         servers = self._definition.file.mcp
         kinds = {tool.spec.kind for tool in self._tools.values()}
         self._functions.warm()
+        if any(tool.section.builtin == "search" for tool in self._tools.values()):
+            self.builtins.find_ripgrep()
         runs_processes = kinds & {"command", "builtin"} or any(server.command for server in servers.values())
         if runs_processes or self._definition.manifest.snapshots:
             self._environment.pool.warm()
@@ -99,6 +103,7 @@ class Toolbox:
             self._servers = {name: McpServer(name, self._definition, self._environment) for name in servers}
 
     async def close(self) -> None:
+        await self._turns.close()
         await self._watcher.close()
         await asyncio.gather(*(runner.close() for runner in (*self._runners.values(), *self._servers.values())))
 
@@ -156,14 +161,11 @@ class Toolbox:
 
     async def attempt(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
         """Make one attempt, and return its outcome as the model may see it."""
-        arrived = monotonic()
-        try:
-            outcome = await self._in_spite_of_shortage(tool, running, preparation)
-        except Exception as error:
-            outcome = failed_in_worker(error, self._environment.known_secrets, began=running.began is not None)
-            outcome = replace(outcome, duration_ms=round((monotonic() - arrived) * 1000))
-        if not outcome.ok:
-            outcome = await self._classified_and_scrubbed(outcome, tool, running)
+        outcome = await self._outcome_of(tool, running, partial(self._check, tool, running, preparation))
+        if outcome.ok and not running.attempt.check_only:
+            applicant = applicant_of(self._definition, tool, running, preparation.run_context)
+            run = partial(self._outcome_of, tool, running, partial(self._run, tool, running, preparation))
+            outcome = await self._environment.admission.run(applicant, running, run)
         if tool.sandbox and not running.attempt.check_only:
             may_write = tool.spec.policy.effect != "read"
             outcome = self._environment.sandboxes.explained(outcome, tool.sandbox, may_write=may_write)
@@ -178,48 +180,26 @@ class Toolbox:
                 self._tools[name] = tool
         return listing
 
-    async def _in_spite_of_shortage(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
-        """An attempt that cannot begin for want of descriptors or processes waits for other calls to free them."""
+    async def _outcome_of(self, tool: Tool, running: RunningAttempt, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """What some work for an attempt comes to, whatever it raises."""
         arrived = monotonic()
-        while True:
-            waited_s = monotonic() - arrived
-            try:
-                outcome = await self._in_turn(tool, running, preparation)
-            except OSError as error:
-                if not is_shortage(error) or running.began is not None or waited_s > _SHORTAGE_S:
-                    raise
-                await asyncio.sleep(0.05)
-                continue
-            waited_ms = round(waited_s * 1000)
-            return replace(outcome, queued_ms=outcome.queued_ms + waited_ms) if waited_ms > 1 else outcome
+        try:
+            outcome = await _in_spite_of_shortage(running, work)
+        except Exception as error:
+            outcome = failed_in_worker(error, self._environment.known_secrets, began=running.began is not None)
+            outcome = replace(outcome, duration_ms=round((monotonic() - arrived) * 1000))
+        return outcome if outcome.ok else await self._classified_and_scrubbed(outcome, tool, running)
 
-    async def _in_turn(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+    async def _check(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
+        """Validate a call's arguments, and answer what else the workflow asks about it."""
         attempt = running.attempt
         if problem := await self._checks[tool.spec.name].problems(tool.own_arguments(attempt.call.input)):
             raise InvalidInputError(tool.offer.explained(problem) if tool.offer else problem)
-        if attempt.check_only:
-            return await self._check(tool, running, preparation)
-        if not tool.slots:
-            return await self._run(tool, running, preparation)
-        arrived = monotonic()
-        async with AsyncExitStack() as held:
-            running.queued = True
-            admitted = await unless_halted(running, self._take_slots(tool, held), max(1, attempt.left.ms) / 1000)
-            running.queued = False
-            queued_ms = round((monotonic() - arrived) * 1000)
-            if admitted:
-                outcome = await self._run(tool, running, preparation)
-            elif running.halted:
-                outcome = never_began(running.halted)
-            else:
-                outcome = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout")
-        return replace(outcome, queued_ms=0 if outcome.failure == "worker_lost" else queued_ms)
-
-    async def _check(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
-        """Answer what the workflow asks about a call whose arguments are valid."""
-        attempt = running.attempt
         if attempt.aftermath:
             return await self._watcher.aftermath(running, preparation.family)
+        if attempt.turn_for:
+            applicant = applicant_of(self._definition, tool, running, preparation.run_context)
+            return await self._turns.take(applicant, running, attempt.turn_for)
         if not attempt.rules:
             return Outcome()
         return await ruling_on(
@@ -230,10 +210,6 @@ class Toolbox:
             workspace=self._definition.workspace,
             run_context=preparation.run_context,
         )
-
-    async def _take_slots(self, tool: Tool, held: AsyncExitStack) -> None:
-        for name, limit in tool.slots.items():
-            await held.enter_async_context(self._environment.slots.setdefault((name, limit), asyncio.Semaphore(limit)))
 
     async def _run(self, tool: Tool, running: RunningAttempt, preparation: Preparation) -> Outcome:
         secrets = await self._environment.secrets(tool.section.secrets, tool.folder, preparation.run_context)
@@ -267,3 +243,19 @@ class Toolbox:
             outcome = await by_rules(outcome, tool.rules, self._environment)
         tail = outcome.tail or outcome.text[-TAIL_CHARS:]
         return replace(outcome, text=outcome.text if verbatim else scrub(outcome.text), tail=tail)
+
+
+async def _in_spite_of_shortage(running: RunningAttempt, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    """An attempt that cannot begin for want of descriptors or processes waits for other calls to free them."""
+    arrived = monotonic()
+    while True:
+        waited_s = monotonic() - arrived
+        try:
+            outcome = await work()
+        except OSError as error:
+            if not is_shortage(error) or running.began is not None or waited_s > _SHORTAGE_S:
+                raise
+            await asyncio.sleep(0.05)
+            continue
+        waited_ms = round(waited_s * 1000)
+        return replace(outcome, queued_ms=outcome.queued_ms + waited_ms) if waited_ms > 1 else outcome

@@ -6,14 +6,15 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from ...config.programs import path_outside
+
 _SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "core.quotePath=false", "color.status=false")
 _VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"}
 
 
 def git(*arguments: str, cwd: Path, workspace: Path, env: dict[str, str] | None = None) -> bytes:
     """What git prints. Raises `FileNotFoundError` if there is no git outside the workspace."""
-    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
-    path = os.pathsep.join(one for one in folders if not Path(one).resolve().is_relative_to(workspace.resolve()))
+    path = path_outside(workspace)
     if not (program := shutil.which("git", path=path)):
         raise FileNotFoundError("git")
     command = [program, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
@@ -31,12 +32,12 @@ def without_filters(workspace: Path) -> dict[str, str]:
     return variables
 
 
-def tracked_though_ignored(workspace: Path) -> list[str]:
-    """The files that were added to the workspace's repository by force."""
-    if not is_in_repository(workspace):
+def tracked_though_ignored(folder: Path, workspace: Path) -> list[str]:
+    """The files below a folder of the workspace that were added to its repository by force."""
+    if not is_in_repository(folder):
         return []
     with suppress(OSError):
-        listed = git("ls-files", "-zci", "--exclude-standard", cwd=workspace, workspace=workspace)
+        listed = git("ls-files", "-zci", "--exclude-standard", cwd=folder, workspace=workspace)
         return [os.fsdecode(name) for name in listed.split(b"\0") if name]
     return []
 

@@ -26,7 +26,7 @@ def snapshot(home: str, trace: str, mark: Any, before: Any, also: Any, skip: Any
         if not before:
             return Outcome("{}")
     if not log.written_at:
-        also = [*also, *tracked_though_ignored(Path(mark.workspace))]
+        also = [*also, *tracked_though_ignored(Path(mark.workspace), Path(mark.workspace))]
     try:
         with store.locked():
             taken = log.add(mark, take_snapshot(store, mark.workspace, also=also, skip=skip))

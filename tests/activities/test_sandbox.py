@@ -13,9 +13,9 @@ import yaml
 
 from programs import chromium_path
 from support import Service, Started
+from timeward.config.programs import temporal_binary
 from timeward.core.messages import blocks_of, result_text
 from timeward.testkit import ScriptedModel, call
-from timeward.worker.binary import temporal_binary
 from timeward.worker.server import free_ports, running_server, stop_server
 
 HINT = "The key `sandbox`"

@@ -11,10 +11,10 @@ import pytest
 from support import by_step, holds, sh, soon, story, texts
 from timeward import TimewardError
 from timeward.client.replaying import replay_run
+from timeward.config.programs import temporal_binary
 from timeward.history.listing import Filter, list_runs
 from timeward.history.result import result_of
 from timeward.testkit import Kit, assert_well_formed, call, thinking
-from timeward.worker.binary import temporal_binary
 from timeward.worker.connection import Connection
 from timeward.worker.server import start_server
 from timeward.workflows import agent as loop

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import by_step, sh
+from support import by_step, sh, until
 from timeward import TimewardError
 from timeward.testkit import call, recorded
 from timeward.worker.server import running_server
@@ -79,10 +79,10 @@ def test_a_replay_makes_no_write_by_way_of_a_fallback_a_notice_or_a_sub_agent(pr
     assert [(one.tool, one.live, one.differs) for one in playback.calls] == [
         ("helper", False, False),
         ("look", True, True),
-        ("look", True, True),
         ("charge", False, False),
+        ("look", True, True),
     ]
-    assert "rebuild is not run in a replay" in playback.calls[1].now
+    assert "rebuild is not run in a replay" in playback.calls[3].now
     assert project.lines("rebuilds") == []
     assert project.lines("charges") == ["a"]
     with pytest.raises(TimewardError, match="that a replay can run"):
@@ -97,11 +97,17 @@ def test_a_replay_runs_a_call_that_needs_approval_only_as_a_person_approved_it(p
     running.says('{"sku": "b"}')
     project.cli("deny", project.id)
     assert running.wait().code == 0
+    assert "charge corrected " in project.cli("show", project.id).out
 
     project.write({name: CHARGE | {"approval": "human"} for name in tools})
     playback = recorded(project.id).play("agent.yaml", live=["charge", "free"])
     assert project.lines("charges") == ["corrected", "c", "corrected"]
     assert [one.tool for one in playback.differences] == ["free"]
+
+    project.prepare({"charge": CHARGE, "free": CHARGE}, ["Done."])
+    fork = project.cli("fork", project.id, "--at", 4, "--json").json["id"]
+    recorded(fork).play("agent.yaml", live=["charge"])
+    assert project.lines("charges")[3:] == ["corrected"]
 
 
 def test_a_write_that_is_gone_or_takes_other_arguments_differs(project):
@@ -140,3 +146,17 @@ def test_an_export_is_shown_reported_counted_and_forked_on_a_machine_that_never_
     assert fork["steps"] == 3
     assert project.lines("charges") == ["a", "b"]
     assert "Seen." in project.cli("report", fork["id"]).out
+
+
+def test_a_replay_that_is_killed_leaves_no_server(project):
+    look = sh("test ! -e hang || { touch began; sleep 300; }", effect="read", timeout="5m")
+    export(project, {"look": look}, [call("look"), "Done."])
+    (project.folder / "hang").touch()
+    (project.folder / "temp").mkdir()
+    project.env["TMPDIR"] = str(project.folder / "temp")
+    replay = project.start("replay", "run.json", "--file", "agent.yaml")
+    until((project.folder / "began").exists)
+    [home] = (project.folder / "temp").glob("timeward-replay-*")
+    server = running_server(home)
+    replay.kill()
+    until(lambda: not server.process and not home.exists())

@@ -90,6 +90,7 @@ def test_a_reset_with_no_worker_hides_nothing_and_reaches_back_over_continue_as_
     shown = project.cli("show", project.id, "--json").json
     assert len(shown["receipts"]) == 13
     assert "reset to step 2" in shown["waiting_for"][0]["what"]
+    assert "takes no message" in project.cli("send", project.id, "Do not charge.", code=2).err
     assert "charge A-17 in step 13" in project.cli("resume", project.id, code=2).err
     assert project.lines("charges") == ["A-17"]
 
@@ -119,3 +120,46 @@ def test_a_dead_letter_that_is_reset_does_not_run_its_redrive_again(project, any
     assert "it was reset, and has not run again" in until(lambda: failure_of(entry))
     assert project.cli("dlq", "show", entry, "--json").json["status"] == "redriven"
     assert project.lines("shipped") == ["x"]
+
+
+@pytest.mark.parametrize("point", [b'"write_began"', b""], ids=["its redrive", "its first activity"])
+def test_an_open_dead_letter_that_is_reset_can_still_be_redriven(project, any_server, point):
+    ship = sh("echo x >> tries; test -e open || exit 3", classify=[{"exit_code": [3], "as": "permanent"}])
+    project.prepare({"ship": ship}, [call("ship"), "Done."])
+    project.worker()
+    project.cli("start", "agent.yaml", "Ship.", "--id", project.id)
+    [entry] = project.cli("watch", project.id, "--json").json["dead_letters"]
+    project.cli("dlq", "redrive", entry, code=1)
+    reset(entry, point)
+
+    until(lambda: project.cli("dlq", "list", "-q").out.split() == [entry])
+    (project.folder / "open").touch()
+    assert project.cli("dlq", "redrive", entry, "--json").json["status"] == "redriven"
+    assert len(project.lines("tries")) == 3
+
+
+def test_a_reset_does_not_tell_of_the_ending_twice_unasked(project, cluster):
+    tools = {**TOOLS, "tell": sh("echo x >> told", hidden=True)}
+    project.prepare(tools, by_step(call("look"), "Done."), on_end="tell")
+    project.worker()
+    project.cli("start", "agent.yaml", "Look.", "--id", project.id)
+    project.cli("watch", project.id)
+    reset(project.id, b'"step":2,"kind":"stepped"')
+    assert "tell" in until(lambda: failure_of(project.id))
+    assert project.lines("told") == ["x"]
+
+
+@pytest.mark.parametrize("whom", ["the caller", "the sub-agent"])
+def test_a_reset_leaves_no_approval_of_a_sub_agent_behind(project, cluster, whom):
+    project.write({"charge": TOOLS["charge"] | {"approval": "human"}}, file="helper.yaml", model="openai:scripted")
+    tools = {"helper": {"agent": "helper.yaml", "description": "Helps."}}
+    project.prepare(tools, [call("helper", task="Go."), call("charge", order="A-17"), "It was stopped."])
+    project.worker()
+    project.cli("start", "agent.yaml", "Charge.", "--id", project.id)
+    [approval] = until(lambda: project.cli("show", project.id, "--json").json["pending_approvals"])
+    reset(project.id if whom == "the caller" else approval["run"], b'"step":1,"kind":"stepped"')
+
+    for run_id in (approval["run"], project.id):
+        until(lambda: project.cli("show", run_id, "--json").json["stop_reason"])  # noqa: B023
+    until(lambda: not project.cli("runs", "--waiting", "-q").out)
+    assert project.lines("charges") == []

@@ -1,0 +1,1 @@
+"""Many tasks for one agent: `timeward batch` and `Agent.map`."""
