@@ -15,7 +15,7 @@ from timeward.config.schema import json_schema
 from timeward.testkit import ScriptedModel, call
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(yaml|python|sh)\n(?:# (\S+\.\w+)\n)?(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(yaml|python|sh|jsonl)\n(?:# (\S+\.\w+)\n)?(.*?)^```", re.MULTILINE | re.DOTALL)
 SET_UP = ("make ", "source ", "docker ")
 """CI itself runs make, and test_packaging.py has the Compose file."""
 
@@ -35,6 +35,8 @@ def commands_of(language, name, text):
         return [line for line in text.splitlines() if not line.startswith(SET_UP)]
     name = name or "example.py"
     Path(name).write_text(text)
+    if language == "jsonl":
+        return []
     return [f"{'timeward check' if language == 'yaml' else 'pytest' if name.startswith('test_') else 'python'} {name}"]
 
 

@@ -67,7 +67,7 @@ async def test_a_huge_line_is_paged_and_a_pipe_or_a_runaway_pattern_cannot_hang(
     calls = [
         call("read_file", path="line", column=99_999),
         call("read_file", path="pipe"),
-        call("search", pattern="(a+)+$"),
+        call("search", pattern="(?=a)(a+)+$"),
     ]
     result = await use(project, calls, tools=tools)
     assert (texts(result)[0], [r.failure for r in result.receipts]) == ("1\ta!", [None, "tool_error", "timeout"])

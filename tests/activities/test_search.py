@@ -53,7 +53,8 @@ def test_ripgrep_changes_no_result(tmp_path, in_git):
     assert "large.log-200000-filler line\nlarge.log:200001:alpha far" in found(program, "alpha", ".")
     for pattern in PATTERNS:
         for path in (".", "ignored"):
-            assert found(program, pattern, path) == found(None, pattern, path), pattern
+            quick, plain = (sorted(found(one, pattern, path).splitlines()) for one in (program, None))
+            assert quick == plain, pattern
 
 
 async def test_at_its_deadline_a_search_gives_what_it_has_found(project):

@@ -37,7 +37,7 @@ async def test_the_reader_folds_the_state_that_the_workflow_has(project, monkeyp
     script = [luck.choice(faults) if luck.random() < 0.2 else calls() for _ in range(12)]
     own = []
     close = Lifecycle.close
-    monkeypatch.setattr(Lifecycle, "close", lambda self, ended: own.append(self._run.state) or close(self, ended))
+    monkeypatch.setattr(Lifecycle, "close", lambda self, ended: own.append(self.run.state) or close(self, ended))
     keys = {"history_events": luck.choice([30, 4000]), "context_tokens": luck.choice([600, 150_000]), "max_steps": 7}
     agent = project.agent(tools, [*script, "Done."], stand_ins, **keys)
 
@@ -121,7 +121,7 @@ async def test_a_cancel_that_comes_while_an_execution_continues_as_new_is_not_lo
         await observe(dispatch, request)
 
     monkeypatch.setattr(Dispatch, "_observe", cancel_at_the_last_record)
-    monkeypatch.setattr(Lifecycle, "history_is_full", lambda self: self._run.state.step > self.start.state.step)
+    monkeypatch.setattr(Lifecycle, "history_is_full", lambda self: self.run.state.step > self.start.state.step)
     result = await agent.run("Go.", id=project.id)
     assert result.stop_reason == ("cancelled" if cancel == "run" else "end_turn")
     assert project.lines("log") == ["1"]
