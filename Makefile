@@ -10,7 +10,7 @@ demo: .venv/timeward.ready
 
 test: lint
 	$(BIN)/python tests/programs.py
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --quiet --numprocesses 4
 	$(BIN)/python benchmarks/chaos.py --runs 20
 
 lint: .venv/dev.ready

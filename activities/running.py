@@ -85,7 +85,7 @@ class RunningAttempt:
         self._on_output()
 
     def renew(self, lease: float) -> None:
-        if monotonic() < self.lease:
+        if monotonic() < self.lease and (lease > self.lease or self.lease == inf):
             self.lease = lease
             self._renewed_at = monotonic()
             if self._supervisor:

@@ -6,9 +6,9 @@ model checks every message, and would be most of what a long run measures.
 
 import json
 import re
+import sys
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
@@ -70,6 +70,11 @@ class InstantModel(ThreadingHTTPServer):
         self.env |= {"ANTHROPIC_API_KEY": "instant-model-key", "OPENAI_API_KEY": "instant-model-key"}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def handle_error(self, request, client_address):
+        """A client that has gone is no error of the model's."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
     def plan(self, *fields, **more):
         plan = Plan(*fields, **more)
         self.plans[plan.name] = plan
@@ -80,10 +85,6 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = -1
-
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self):
         """For an HTTP tool."""

@@ -20,9 +20,9 @@ _SILENT = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def streaming(rig):
-    """The peers ask for whole replies, as they do by default, and so pay nothing for each token."""
+    """The fastest peer asks for whole replies, as it does by default, and so pays nothing for each token."""
     with ExitStack() as stack:
-        contenders = [warm(rig, stack, entry) for entry in (TIMEWARD, *ON_TEMPORAL[::2])]
+        contenders = [warm(rig, stack, entry) for entry in (TIMEWARD, ON_TEMPORAL[2])]
         spent = {contender.name: [] for contender in contenders}
         for contender in contenders * 3:
             before = contender.processor_s()

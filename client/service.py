@@ -119,9 +119,11 @@ class Service:
         before: set[int] = set()
         while not self._polling:
             await asyncio.sleep(_LOOK_EVERY_S)
+            if self.hosting.standing_worker():
+                continue
             with suppress(RPCError):
                 untouched = await self._untouched_tasks()
-                if not self.hosting.standing_worker() and (untouched & before or await self._only_stand_ins_serve()):
+                if untouched & before or await self._only_stand_ins_serve():
                     await self._stand_in()
                 before = untouched
         await self._polling.until_failed()

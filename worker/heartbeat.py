@@ -49,6 +49,7 @@ class Heartbeat:
         self._context = copy_context()
         self._billed = billed
         self._hurried_beats = 0
+        self._in_flight: set[asyncio.Task[bool]] = set()
         self._running = running
         self._timeout_s = (info.heartbeat_timeout or timedelta(seconds=5)).total_seconds()
         self._told_sdk_at = monotonic()
@@ -64,6 +65,8 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         Heartbeat._beating -= 1
         listeners.pop(self._key, None)
+        for beat in self._in_flight:
+            beat.cancel()
         self._cancel()
 
     async def fence(self) -> None:
@@ -100,11 +103,18 @@ class Heartbeat:
         self._running.halt("worker_lost")
 
     async def _beat(self) -> bool:
-        """Send one heartbeat, and return whether the server acknowledged it."""
+        """Send one heartbeat, and return whether the server acknowledged it soon. A late answer still renews."""
+        beat = asyncio.create_task(self._send())
+        self._in_flight.add(beat)
+        beat.add_done_callback(self._in_flight.discard)
+        await asyncio.wait([beat], timeout=_LONGEST_TRY_S)
+        return beat.done() and not beat.cancelled() and beat.result()
+
+    async def _send(self) -> bool:
         running = self._running
         sent = monotonic()
         try:
-            async with asyncio.timeout(min(running.lease - sent, max(_LONGEST_TRY_S, self._timeout_s / 3))):
+            async with asyncio.timeout(running.lease - sent):
                 await own_handle().heartbeat(pack(running.snapshot))
         except AsyncActivityCancelledError:
             running.halt("cancelled")

@@ -109,6 +109,8 @@ def _launch(folder: Path, last: Server | None) -> Server:
     for key, value in SETTINGS.items():
         command += ["--dynamic-config-value", f"{key}={json.dumps(value)}"]
     env = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
+    # Go then collects garbage less often, for as long as the server is small.
+    env |= {"GOGC": "400", "GOMEMLIMIT": "768MiB"}
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
             command,

@@ -15,6 +15,7 @@ from ...core.outcome import Json
 from ...core.typed import parse_json, storable
 from ...core.usage import Usage
 from ..proxies import check_proxy_exceptions
+from .pacing import paced
 from .provider import Draft, Listener, Prompt, not_an_api, token_count, with_messages
 from .refusals import Refusal, refusal_of
 
@@ -145,7 +146,7 @@ def _encode(message: Message) -> bytes:
 
 async def _events(stream: Any) -> AsyncIterator[Json]:
     """Raw, since the SDK's iterator drops the pings that tell long thinking from a dead connection."""
-    async for raw in anthropic.AsyncStream.raw_events(stream.response):
+    async for raw in paced(anthropic.AsyncStream.raw_events(stream.response)):
         if raw.data and raw.data != "[DONE]":
             yield {"type": raw.event, **raw.json()}
 

@@ -12,6 +12,7 @@ from ...config.endpoints import Endpoint
 from ...core.errors import TimewardError
 from ...core.outcome import Json
 from ...core.usage import Usage
+from .pacing import paced
 from .provider import Draft, not_an_api, token_count
 from .refusals import Refusal, refusal_of
 
@@ -64,7 +65,7 @@ class OpenAIClient:
                 if whole := await _whole_body(stream.response):
                     return refusal_of(whole) if whole.get("error") else reading.take_whole(whole)
                 watched = stream.response.stream = _Watched(stream.response.stream, reading.hear)
-                async for event in stream:
+                async for event in paced(stream):
                     if refusal := reading.take(event):
                         return refusal
                 reading.finish(said_done=watched.said_done)
