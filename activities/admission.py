@@ -22,7 +22,7 @@ from .running import RunningAttempt
 
 _LOOK_EVERY_S = 0.1
 _DOWN = Outcome("It did not run: it has not answered any run lately, and is being spared.", "unavailable", spared=True)
-_NO_TURN = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout")
+_NO_TURN = Outcome("It did not run: the step's time ran out while it waited for its turn.", "timeout", spared=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +169,7 @@ class Admission:
         """What keeps an attempt from its dependency now. If a probe is due, this attempt becomes it."""
         now = monotonic()
         with self._lock:
-            if left_ms := round(known.hold.left_s(applicant.account, now) * 1000):
+            if left_ms := round(known.hold.left_s(applicant.account, applicant.asker.input, now) * 1000):
                 text = f"It did not run: it has asked all callers to wait for {format_duration(left_ms)} more."
                 return Outcome(text, "rate_limited", retry_after_ms=left_ms, spared=True)
             if known.prober is applicant or not known.breaker.is_open_for(applicant.asker, now):
@@ -190,7 +190,9 @@ class Admission:
         had_too_little_time = outcome.failure == "timeout" and running.attempt.budget.cut
         with self._lock:
             if outcome.retry_after_ms and outcome.failure in NO_ANSWER:
-                known.hold = known.hold.after_refusal(applicant.account, now, outcome.retry_after_ms / 1000)
+                known.hold = known.hold.after_refusal(
+                    applicant.account, applicant.asker.input, now, outcome.retry_after_ms / 1000
+                )
             elif outcome.failure in NO_ANSWER and applicant.has_breaker and not had_too_little_time:
                 known.breaker = known.breaker.after_failure(applicant.asker, now, was_probe=known.prober is applicant)
             elif outcome.ok or outcome.failure == "tool_error":

@@ -1,8 +1,10 @@
 """timeward's features, each timed by itself."""
 
+import asyncio
 import json
 import os
 import pty
+import shutil
 import statistics
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
+import mcp
 import psutil
 from rig import FLOOR, HERE, NO_COMPACTION, TIMEWARD, table
 
@@ -78,6 +81,31 @@ def model_apis(rig):
         ratio = statistics.median(laps[api].seconds / laps["Anthropic"].seconds for laps in rounds)
         rows.append((api, f"{ms:.1f}", f"{ratio:.2f}x"))
     return table(("API", "ms a step", "against Anthropic's"), *rows)
+
+
+def mcp_calls(rig):
+    """The same Python tool, called by an MCP client and by timeward's own loop."""
+    tool = {"python": "job:work"}
+    shutil.copy(HERE / "contenders" / "job.py", rig.folder)
+    file = _agent_file(rig, "served", tools={"work": tool})
+    server = mcp.StdioServerParameters(command=sys.executable, args=["-m", "timeward", "mcp", file], env=rig.env)
+
+    async def measure(contender):
+        rounds = []
+        async with mcp.Client(server) as client:
+            for _ in range(8):
+                began = time.perf_counter()
+                for step in range(50):
+                    assert not (await client.call_tool("work", {"step": step, "order": "2000"})).is_error
+                rounds.append(((time.perf_counter() - began) * 1000 / 50, contender.lap(50).ms_a_step))
+        return map(statistics.median, zip(*rounds[1:], strict=True))
+
+    with rig.contender(TIMEWARD) as contender:
+        call_ms, step_ms = asyncio.run(measure(contender))
+    return table(
+        ("a call through `timeward mcp`", "a step of the loop", "ratio", "goal"),
+        (f"{call_ms:.1f} ms", f"{step_ms:.1f} ms", f"{call_ms / step_ms:.2f}x", "1x"),
+    )
 
 
 def profile(rig):

@@ -22,6 +22,7 @@ BENCHMARKS = {
             race.faults,
             features.tool_kinds,
             features.model_apis,
+            features.mcp_calls,
             features.profile,
             features.latencies,
             features.commands,

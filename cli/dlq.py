@@ -8,6 +8,7 @@ import typer
 
 from ..core.errors import TimewardError
 from ..core.terminal import exactly
+from .help import WholeLines
 from .options import AgentName, AsJson, By, OtherFile, Quiet, Since, arguments_of, choice_of, finish, moment_of
 from .output import fail, say, say_json, tell
 lazy from ..client.runs import Runs
@@ -19,7 +20,10 @@ lazy from .console import Console
 lazy from .views import dead_letters_table, timeline
 
 app = typer.Typer(
-    description="List, read, redrive and discard dead letters.", no_args_is_help=True, rich_markup_mode=None
+    cls=WholeLines,
+    description="List, read, redrive and discard dead letters.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 Entries = Annotated[list[str], typer.Argument(metavar="ENTRY...")]
 

@@ -14,13 +14,30 @@ from ..config.own_files import ChangedFileError, accept
 from ..core.errors import TimewardError
 from ..core.terminal import inert
 from . import acting, batch, dlq, files, reading, replaying, running, schedules, serving, setup
+from .help import WholeLines
 from .output import fail
 lazy from .console import Console, interactive
 
+GROUPS = {
+    "Begin": ("demo", "init", "check", "schema"),
+    "Run an agent": ("run", "chat", "batch", "exec", "resume", "mcp"),
+    "Act on a run": ("ui", "approve", "deny", "answer", "send", "cancel", "dlq"),
+    "Read runs": ("runs", "show", "watch", "report", "stats", "tune"),
+    "Go back in a run": ("export", "replay", "fork", "diff", "undo"),
+    "Run a fleet": ("worker", "start", "schedule", "server", "codec-server"),
+}
+
+
+class _Commands(WholeLines):
+    """Lists the commands by what they are for."""
+
+    groups = GROUPS
+
+
 app = typer.Typer(
+    cls=_Commands,
     description="Long-running LLM agents on Temporal, with a deadline on every wait.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -29,7 +46,7 @@ for command in (
     *(setup.demo, setup.init, setup.check, setup.schema),
     *(running.run, running.resume, batch.batch, running.chat, running.exec_, running.fork),
     *(files.diff, files.undo),
-    *(serving.worker, serving.start, serving.ui, serving.codec_server),
+    *(serving.worker, serving.start, serving.mcp, serving.ui, serving.codec_server),
     *(acting.approve, acting.deny, acting.answer, acting.cancel, acting.send),
     *(
         reading.runs,

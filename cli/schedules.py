@@ -5,13 +5,16 @@ lazy from dataclasses import asdict
 
 import typer
 
+from .help import WholeLines
 from .options import AgentFile, AsJson, Context, Quiet, Task, finish, json_of, text_of
 from .output import say, say_json, table, tell
 lazy from ..client.runs import Runs
 lazy from ..client.schedules import Schedule, Schedules
 lazy from ..config.load import load_file
 
-app = typer.Typer(description="Runs on a schedule, on standing workers.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    cls=WholeLines, description="Runs on a schedule, on standing workers.", no_args_is_help=True, rich_markup_mode=None
+)
 ScheduleId = Annotated[str, typer.Argument(metavar="ID")]
 
 

@@ -12,11 +12,14 @@ lazy import secrets
 import typer
 
 from ..core.errors import TimewardError
-from .options import AsJson, Attach, Context, NewId, Task, finish, json_of, text_of
-from .output import say, say_json
+from .help import WholeLines
+from .options import AgentFile, AsJson, Attach, Context, NewId, Task, finish, json_of, text_of
+from .output import say, say_json, tell
 lazy from ..client.agent import Agent
 lazy from ..client.fleet import serve_until
+lazy from ..client.mcp_server import McpServer
 lazy from ..client.runs import Runs
+lazy from ..client.tool_connection import connection_to
 lazy from ..config.home import home
 lazy from ..config.load import load_file
 lazy from ..web.app import serve_ui
@@ -26,7 +29,9 @@ lazy from ..worker.endpoints import codec_endpoint
 lazy from ..worker.logs import JsonLines, logger
 lazy from ..worker.server import running_server, stop_server
 
-server = typer.Typer(description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None)
+server = typer.Typer(
+    cls=WholeLines, description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 def worker(
@@ -70,6 +75,29 @@ def start(
             say_json({"id": run_id})
         else:
             say(run_id)
+
+    finish(work())
+
+
+def mcp(file: AgentFile, context: Context = None) -> None:
+    """Serve a file's tools to another agent over MCP, on standard input and output."""
+    agent = Agent.from_file(file)
+    given = json_of(context, "--context")
+
+    async def work() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with connection_to(Runs.on(agent.hosting), agent.definition, given) as connection:
+            tell(f"[run] {connection.id}")
+            connection.on_approval = lambda approval: tell(f"[warn] {connection.how_to_answer(approval)}")
+            serving = asyncio.create_task(McpServer(connection).serve())
+            serving.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+        if not serving.done():
+            # The thread that reads standard input cannot be stopped.
+            os._exit(0)
+        serving.result()
 
     finish(work())
 

@@ -9,7 +9,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from temporalio.client import Client
@@ -17,9 +17,11 @@ from temporalio.client import Client
 from ..config.code import Code, SubAgent, ToolLike
 from ..config.definition import Definition
 from ..config.home import home
+from ..config.keywords import AgentKeys, ToolKeys
 from ..config.load import load_code, load_file
+from ..config.schema import AgentFile
 from ..core.errors import TimewardError
-from ..core.events import Event, OnEvent
+from ..core.events import Event
 from ..core.outcome import Call, Json
 from ..core.tasks import alongside
 from ..history.dead_letters import DeadLetter
@@ -30,23 +32,33 @@ from .batch.results import TaskResult
 from .batch.running import CONCURRENCY, MAX_PAUSE, Batch
 from .batch.tasks import TaskLike
 from .checking import Check, check
-from .detached import Files, resume_detached, run_detached
+from .detached import resume_detached, run_detached
 from .files import Undo
 from .handle import RunHandle, stream_of, typed
 from .hosting import Hosting
+from .options import (
+    DeadLetterFilters,
+    DetachOptions,
+    ExecOptions,
+    RunFilters,
+    RunOptions,
+    StartOptions,
+    StreamOptions,
+    Watching,
+)
 from .runs import Runs
 from .schedules import Schedule, Schedules
-
-_SECTIONS = ("providers", "defaults", "classes", "failures", "mcp", "extends")
 
 
 class Agent[Output = Any]:
     """An agent: a model, its tools and their budgets.
 
-    `keys` are those under `agent` in an agent file, such as `model`, `system` and `max_steps`, and its sections
-    `providers`, `defaults`, `classes`, `failures`, `mcp` and `extends`. With `output_type`, the result's `output` is of
-    that type.
-    `client` is a Temporal client of your own; by default the environment decides the server.
+    Args:
+        tools: Functions, built-in tools and other agents.
+        file: An agent file to start from.
+        output_type: The type of the answer, which is then the type of a result's `output`.
+        client: A Temporal client of your own. By default the environment decides the server.
+        keys: Those under `agent` in an agent file, such as `model`, and the file's other sections.
     """
 
     def __init__(
@@ -56,22 +68,22 @@ class Agent[Output = Any]:
         file: str | PathLike[str] | None = None,
         output_type: type[Output] | None = None,
         client: Client | None = None,
-        **keys: Any,
+        **keys: Unpack[AgentKeys],
     ) -> None:
+        given: Json = {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}
         self._adapter = None
         if output_type is not None:
-            self._adapter, keys["output_schema"] = _json_form(output_type)
+            self._adapter, given["output_schema"] = _json_form(output_type)
         if isinstance(tools, str) or not isinstance(cast(object, tools), Iterable):
             raise TimewardError(
                 f"the first argument is the list of tools, not a {type(tools).__name__}; write Agent([…])"
             )
         code = Code(tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools)
-        if file and not keys and not code.entries:
+        if file and not given and not code.entries:
             definition = load_file(Path(file))
         else:
-            keys = {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}  # pyright: ignore
-            sections = {name: keys.pop(name) for name in _SECTIONS if name in keys}
-            document = {"agent": code.link(keys, "on_dead_letter", "on_approval", "on_end", "done_when"), **sections}
+            sections = {name: given.pop(name) for name in AgentFile.model_fields if name in given and name != "agent"}
+            document = {"agent": code.link(given, "on_dead_letter", "on_approval", "on_end", "done_when"), **sections}
             # A command cannot rebuild from the file alone what code has added to it.
             definition = replace(load_code(document, code, Path(file) if file else None), path=None)
         if self._adapter:
@@ -79,9 +91,25 @@ class Agent[Output = Any]:
         self._host(Hosting(definition, client=client))
 
     @classmethod
-    def from_file(cls, path: str | PathLike[str], **keys: Any) -> Agent[Any]:
-        """The agent that a file defines. `keys` are those of `Agent()`, and beat the file's."""
-        return cls(file=path, **keys)
+    def from_file[Answer = Any](
+        cls,
+        path: str | PathLike[str],
+        *,
+        tools: Iterable[ToolLike | Agent[Any]] = (),
+        output_type: type[Answer] | None = None,
+        client: Client | None = None,
+        **keys: Unpack[AgentKeys],
+    ) -> Agent[Answer]:
+        """The agent that a file defines.
+
+        Args:
+            path: The agent file.
+            tools: More tools.
+            output_type: The type of the answer.
+            client: A Temporal client of your own.
+            keys: As for `Agent()`. They beat the file's.
+        """
+        return cast(type[Agent[Answer]], cls)(tools, file=path, output_type=output_type, client=client, **keys)
 
     @classmethod
     def of(cls, definition: Definition) -> Agent[Any]:
@@ -105,41 +133,47 @@ class Agent[Output = Any]:
 
     @property
     def name(self) -> str:
+        """Names its runs and task queues."""
         return self.definition.name
 
-    def as_tool(self, **keys: Any) -> SubAgent:
-        """This agent as another's tool. `keys` are a tool's, such as `description`, `timeout` and `name`."""
-        return SubAgent(self.definition, keys)
+    def as_tool(self, **keys: Unpack[ToolKeys]) -> SubAgent:
+        """This agent as another's tool.
+
+        Args:
+            keys: Those of a tool, such as `description`, `timeout` and `name`.
+        """
+        return SubAgent(self.definition, dict(keys))
 
     async def check(self, *, connect: bool = False) -> Check:
-        """Each tool's budget, and what looks wrong. With `connect`, the MCP servers are started and asked too."""
+        """Each tool's budget, and what looks wrong.
+
+        Args:
+            connect: Start the MCP servers, and ask them too.
+        """
         return await check(self.definition, connect=connect)
 
-    async def run(
-        self,
-        task: str,
-        *,
-        id: str | None = None,
-        context: Any = None,
-        attachments: Sequence[Attachment] | None = None,
-        deps: Any = None,
-        on_event: OnEvent | None = None,
-    ) -> RunResult[Output]:
-        """Run to the end. A known `id` picks that run up, or gives its result. Cancelling this cancels the run.
+    async def run(self, task: str, **options: Unpack[RunOptions]) -> RunResult[Output]:
+        """Run to the end. A run that stops short does not raise. Cancelling this cancels the run.
 
-        `attachments` are images and PDFs, as paths or bytes.
+        Args:
+            task: What the agent is to do.
         """
-        result = await self._runs.run(
-            self.definition, task, id=id, context=context, attachments=attachments, deps=deps, on_event=on_event
-        )
-        return self._typed(result)
+        return self._typed(await self._runs.run(self.definition, task, **options))
 
-    def run_sync(self, task: str, **options: Any) -> RunResult[Output]:
-        """`run` for a script or a notebook."""
+    def run_sync(self, task: str, **options: Unpack[RunOptions]) -> RunResult[Output]:
+        """`run` for a script or a notebook.
+
+        Args:
+            task: What the agent is to do.
+        """
         return block_on(self.run(task, **options))
 
-    def stream(self, task: str, **options: Any) -> AsyncGenerator[Event]:
-        """`run`, as its events. The last one has the result. Closing the stream early cancels the run."""
+    def stream(self, task: str, **options: Unpack[StreamOptions]) -> AsyncGenerator[Event]:
+        """`run`, as its events. The last one has the result. Closing the stream early cancels the run.
+
+        Args:
+            task: What the agent is to do.
+        """
         return stream_of(lambda on_event: self.run(task, on_event=on_event, **options))
 
     async def map(
@@ -177,22 +211,19 @@ class Agent[Output = Any]:
         attachments: Sequence[Attachment] | None = None,
         loosen: bool = False,
         repeat_writes: bool = False,
-        deps: Any = None,
-        on_event: OnEvent | None = None,
+        **options: Unpack[Watching],
     ) -> RunResult[Output]:
-        """Pick up an interrupted run, or continue one that has stopped, with fresh limits and perhaps a new message.
+        """Pick up an interrupted run, or continue one that has stopped, with fresh limits. This is also how to chat.
 
-        The run keeps an effect or an approval that is stricter than this agent's, unless `loosen` is set. One that a
-        reset has stopped is forked at that step, so the writes from there on need `repeat_writes`.
+        Args:
+            id: The run.
+            message: Something more to say to the model.
+            attachments: Images and PDFs that go with the message.
+            loosen: Take up this agent's effects and approvals even where the run's are stricter.
+            repeat_writes: Agree that the fork of a run that was reset may repeat its writes.
         """
         result = await self._runs.resume(
-            id,
-            message,
-            attachments=attachments,
-            loosen=loosen,
-            repeat_writes=repeat_writes,
-            deps=deps,
-            on_event=on_event,
+            id, message, attachments=attachments, loosen=loosen, repeat_writes=repeat_writes, **options
         )
         return self._typed(result)
 
@@ -207,13 +238,19 @@ class Agent[Output = Any]:
         rewind: bool = False,
         force: bool = False,
         loosen: bool = False,
-        deps: Any = None,
-        on_event: OnEvent | None = None,
+        **options: Unpack[Watching],
     ) -> RunResult[Output]:
-        """A new run that keeps all before step `at` and goes on live. Writes from there on need `repeat_writes`.
+        """A new run that keeps all before a step, and goes on live from there.
 
-        It works in a new folder `into`, which is as that step found the workspace. Or `rewind` undoes the later steps
-        in place, with `force` even where someone else has changed a file. `id` may be the file of an export.
+        Args:
+            id: The run, or the file of its export.
+            at: The first step that runs anew.
+            new_id: The ID of the fork.
+            repeat_writes: Agree that the writes from that step on may be repeated.
+            into: A new folder to work in, which is made as that step found the workspace.
+            rewind: First undo the later steps in place.
+            force: Rewind even a file that someone else has changed.
+            loosen: Take up this agent's effects and approvals even where the run's are stricter.
         """
         result = await self._runs.fork(
             id,
@@ -224,45 +261,48 @@ class Agent[Output = Any]:
             rewind=rewind,
             force=force,
             loosen=loosen,
-            deps=deps,
-            on_event=on_event,
+            **options,
         )
         return self._typed(result)
 
     async def diff(self, id: str, step: int | None = None) -> bytes:
-        """What a run, or one of its steps, has changed in its workspace, as a patch."""
+        """What a run has changed in its workspace, as a patch.
+
+        Args:
+            id: The run.
+            step: Only what this step has changed.
+        """
         return await self._runs.diff(id, step)
 
     async def undo(
         self, id: str, *, to: int | None = None, redo: bool = False, force: bool = False, dry_run: bool = False
     ) -> Undo:
-        """Put the files that a run has changed back as step `to` found them, or else as the run did.
+        """Put the files that a run has changed back as it found them.
 
-        A file that someone else has changed stops it, unless `force` is set. `redo` takes the last undo back, and
-        `dry_run` only says what would be done.
+        Args:
+            id: The run.
+            to: Put them back as this step found them.
+            redo: Take the last undo back.
+            force: Put a file back even if someone else has changed it.
+            dry_run: Only say what would be done.
         """
         return await self._runs.undo(id, to=to, redo=redo, force=force, dry_run=dry_run)
 
-    async def exec(
-        self,
-        tool: str,
-        input: Json | None = None,
-        *,
-        id: str | None = None,
-        context: Any = None,
-        deps: Any = None,
-        on_event: OnEvent | None = None,
-    ) -> RunResult[str]:
-        """Run one tool through its approval, budget, retries and fallback, with no model."""
-        call = Call("exec", tool, input or {})
-        return await self._runs.run(self.definition, call, id=id, context=context, deps=deps, on_event=on_event)
+    async def exec(self, tool: str, input: Json | None = None, **options: Unpack[ExecOptions]) -> RunResult[str]:
+        """Run one tool through its approval, budget, retries and fallback, with no model.
 
-    async def runs(self, **filters: Any) -> list[RunSummary]:
-        """This agent's runs. `filters` are those of `Runs.find`, such as `stop_reason` and `since`."""
+        Args:
+            tool: Its name.
+            input: Its arguments.
+        """
+        return await self._runs.run(self.definition, Call("exec", tool, input or {}), **options)
+
+    async def runs(self, **filters: Unpack[RunFilters]) -> list[RunSummary]:
+        """This agent's runs: open ones first, then the most recently ended."""
         return await self._runs.find(agent=self.name, **filters)
 
-    async def dead_letters(self, **filters: Any) -> list[DeadLetter]:
-        """The open dead letters of this agent and its sub-agents. `filters` are those of `Runs.dead_letters`."""
+    async def dead_letters(self, **filters: Unpack[DeadLetterFilters]) -> list[DeadLetter]:
+        """The open dead letters of this agent and its sub-agents."""
         found = await self._runs.dead_letters(**filters)
         return [dead_letter for dead_letter in found if f"{dead_letter.agent}/".startswith(f"{self.name}/")]
 
@@ -274,42 +314,64 @@ class Agent[Output = Any]:
         force: bool = False,
         by: str | None = None,
         loosen: bool = False,
-        deps: Any = None,
+        **options: Unpack[Watching],
     ) -> DeadLetter:
-        """Run a dead letter's call again, perhaps with corrected input. Its `status` stays "open" if that fails.
+        """Run a dead letter's call again. Its `status` stays "open" if that fails.
 
-        A write that has been made since, or may have been, is refused unless `force` or `input` is given.
+        Args:
+            entry: The dead letter.
+            input: Corrected arguments.
+            force: Go ahead although the write has been made since, or may have been.
+            by: Who does this. By default the user's login.
+            loosen: Take up this agent's effects and approvals even where the run's were stricter.
         """
-        return await self._runs.redrive(entry, input, force=force, by=by, loosen=loosen, deps=deps)
+        return await self._runs.redrive(entry, input, force=force, by=by, loosen=loosen, **options)
 
     async def discard(self, entry: str, note: str = "", *, by: str | None = None) -> DeadLetter:
-        """Close a dead letter without running its call. The model reads the note."""
+        """Close a dead letter without running its call.
+
+        Args:
+            entry: The dead letter.
+            note: The model reads this when its run goes on.
+            by: Who does this. By default the user's login.
+        """
         return await self._runs.discard(entry, note, by=by)
 
     @asynccontextmanager
     async def worker(self, *, deps: Any = None) -> AsyncGenerator[None]:
         """Serve this agent's runs on the caller's event loop. On leaving, running calls finish first.
 
-        If the worker meets a fatal error, the block raises `TimewardError`.
+        If the worker meets a fatal error, the block raises `TimewardError`, and its runs stay open.
+
+        Args:
+            deps: Live objects for inline tools, such as a connection pool.
         """
         async with self.hosting.standing(deps) as polling, alongside(polling.until_failed()):
             yield
 
-    async def start(
-        self, task: str, *, id: str | None = None, context: Any = None, attachments: Sequence[Attachment] | None = None
-    ) -> RunHandle[Output]:
-        """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm."""
-        return self.get(await self._runs.start(self.definition, task, id=id, context=context, attachments=attachments))
+    async def start(self, task: str, **options: Unpack[StartOptions]) -> RunHandle[Output]:
+        """Start a run on this agent's standing workers. Starting it again with the same `id` does no harm.
 
-    async def detach(
-        self, task: str, *, id: str | None = None, context: Any = None, attachments: Files = ()
-    ) -> RunHandle[Output]:
-        """Start a run with a worker in a process of its own, which outlasts this one and ends with the run."""
-        file = self._own_file()
-        return self.get(await run_detached(file, self.name, task, id=id, context=context, attachments=attachments))
+        Args:
+            task: What the agent is to do.
+        """
+        return self.get(await self._runs.start(self.definition, task, **options))
+
+    async def detach(self, task: str, **options: Unpack[DetachOptions]) -> RunHandle[Output]:
+        """Start a run with a worker in a process of its own, which outlasts this one and ends with the run.
+
+        Args:
+            task: What the agent is to do.
+        """
+        return self.get(await run_detached(self._own_file(), self.name, task, **options))
 
     async def resume_detached(self, id: str, message: str | None = None) -> RunHandle[Output]:
-        """`resume`, with a worker in a process of its own."""
+        """`resume`, with a worker in a process of its own.
+
+        Args:
+            id: The run.
+            message: Something more to say to the model.
+        """
         self._own_file()
         return self.get(await resume_detached(id, message))
 
@@ -328,7 +390,16 @@ class Agent[Output = Any]:
         id: str | None = None,
         context: Any = None,
     ) -> Schedule:
-        """Run a task on this agent's standing workers, at the times of a cron line or `every` so long."""
+        """Run a task on this agent's standing workers, again and again.
+
+        Args:
+            task: What the agent is to do each time.
+            cron: When, as the five fields of a cron line.
+            every: In place of `cron`: a time such as `30m`.
+            tz: The time zone of `cron`. By default this machine's.
+            id: The schedule's ID.
+            context: JSON for the tools of each run.
+        """
         return await self.schedules.add(self.definition, task, cron=cron, every=every, tz=tz, id=id, context=context)
 
     @property
@@ -337,7 +408,11 @@ class Agent[Output = Any]:
         return self._runs.schedules
 
     def get(self, id: str) -> RunHandle[Output]:
-        """The handle of a run."""
+        """The handle of a run.
+
+        Args:
+            id: The run.
+        """
         return RunHandle(id, self._runs, self._parse if self._adapter else None)
 
     def _typed(self, result: RunResult[Any]) -> RunResult[Output]:

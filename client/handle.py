@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from ..core.events import Event, OnEvent
+from ..core.events import EndEvent, Event, OnEvent
 from ..core.journal import Approval
 from ..core.outcome import Json
 from ..history.result import RunResult
@@ -42,15 +42,29 @@ class RunHandle[Output = Any]:
         return stream_of(watch)
 
     async def send(self, text: str) -> None:
-        """Say something to the model. This ends a `wait`, and continues a run that has ended in `end_turn`."""
+        """Say something to the model. This ends a `wait`, and continues a run that has ended in `end_turn`.
+
+        Args:
+            text: The message.
+        """
         await self._runs.send(self.id, text)
 
     async def answer(self, text: str, call: str | Approval | None = None, *, by: str | None = None) -> Approval:
-        """Answer a pending question. `call` is its ID, and may be left out when only one is pending."""
+        """Answer a pending question.
+
+        Args:
+            text: The answer.
+            call: The question, or its call's ID. It may be left out when only one is pending.
+            by: Who answers. By default the user's login.
+        """
         return await self._runs.answer(self.id, text, call, by=by)
 
     async def cancel(self, call: str | None = None) -> None:
-        """Cancel the run, or only one of its calls. Cancelling a run that has ended does nothing."""
+        """Cancel the run. Cancelling a run that has ended does nothing.
+
+        Args:
+            call: The ID of one call to cancel, after which the run goes on.
+        """
         if call is None:
             await self._runs.request_cancel(self.id)
         else:
@@ -59,14 +73,24 @@ class RunHandle[Output = Any]:
     async def approve(
         self, call: str | Approval | None = None, *, by: str | None = None, note: str = "", input: Json | None = None
     ) -> Approval:
-        """Let a pending call run, with `input` in place of its arguments if that is given. The model reads the note.
+        """Let a pending call run.
 
-        `call` is its ID, and may be left out when only one is pending.
+        Args:
+            call: The approval, or its call's ID. It may be left out when only one is pending.
+            by: Who approves. By default the user's login.
+            note: The model reads this.
+            input: Arguments in place of the model's.
         """
         return await self._runs.decide(self.id, call, approved=True, by=by, note=note, input=input)
 
     async def deny(self, call: str | Approval | None = None, *, by: str | None = None, note: str = "") -> Approval:
-        """Refuse a pending call. The model reads the note."""
+        """Refuse a pending call, or decline a question.
+
+        Args:
+            call: The approval, or its call's ID. It may be left out when only one is pending.
+            by: Who refuses. By default the user's login.
+            note: The model reads this.
+        """
         return await self._runs.decide(self.id, call, approved=False, by=by, note=note)
 
 
@@ -89,7 +113,7 @@ async def stream_of(work: Callable[[OnEvent], Awaitable[RunResult[Any]]]) -> Asy
                 ended = event.ended
             else:
                 yield event
-        yield Event("end", task.result().id, ended=ended, result=task.result())
+        yield EndEvent(run=task.result().id, ended=ended, result=task.result())
     finally:
         task.cancel()
         await asyncio.wait((task,))

@@ -141,7 +141,7 @@ class Runs(RunSteering):
             if is_ours:
                 return run_id
         record = await self._same_run(run_id, start, attached)
-        if record.running:
+        if record.running and not record.start.serves:
             await self._join_open_run(record, self._need_of(record, None, deps, models=not start.call), on_event)
         return run_id
 
@@ -171,6 +171,8 @@ class Runs(RunSteering):
         done = False
         while not done:
             record = await self._resumable(run_id)
+            if record.start.serves:
+                raise TimewardError(f"{run_id} is an MCP client's, and cannot be resumed; `timeward cancel` ends it")
             if record.reset and record.start.call:
                 await self._end_reset_copy(record, "it ran one tool")
                 raise TimewardError(f"{run_id} ran one tool with no model; {remedy_of_reset(record)}")
@@ -252,7 +254,7 @@ class Runs(RunSteering):
         async with serving(self.hosting, _need(fork_id, start, agent, deps)) as service:
             start = replace(start, remark=await asyncio.to_thread(wanted.prepare, files, workspace))
             for entry in await dead_letters_behind(service.client, record):
-                await self._signal(entry, Forked(fork_id))
+                await self.signal(entry, Forked(fork_id))
             await self._end_reset_copy(record, f"the fork {fork_id} goes on from this reset")
             if not await start_and_wait(service, start, on_event, title=record.task, pages=pages):
                 raise TimewardError(f'the ID "{fork_id}" is in use by another run')
@@ -415,7 +417,7 @@ class Runs(RunSteering):
         return record
 
     async def _order(self, entry: str, order: Redrive | Discard) -> None:
-        if not await self._signal(entry, order):
+        if not await self.signal(entry, order):
             raise TimewardError(f"{entry} is already {(await self.dead_letter(entry)).status}")
 
     async def _open_dead_letter(self, entry: str) -> RunRecord:
@@ -490,10 +492,10 @@ class Runs(RunSteering):
     ) -> bool:
         """See an open run through, from where it is. Returns False if it has ended too soon for the message."""
         async with serving(self.hosting, need) as service:
-            if message is not None and not await self._signal(record.id, Send(id=uuid4().hex, text=message)):
+            if message is not None and not await self.signal(record.id, Send(id=uuid4().hex, text=message)):
                 return False
             if loosen:
-                await self._signal(record.id, loosen)
+                await self.signal(record.id, loosen)
             await wait_from(service, Position.end_of(record), on_event)
         return True
 

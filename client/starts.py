@@ -39,6 +39,10 @@ _SETTLEMENT_BYTES = 250_000
 _TASK_CHARS = 2000
 
 
+class OtherRunError(TimewardError):
+    """An ID is taken by a run that is not the one asked for."""
+
+
 def checked_text(text: object, what: str) -> str:
     """A task or a message in a form that history can hold. Raises `TimewardError` if there is none."""
     if not isinstance(text, str):
@@ -118,7 +122,7 @@ def check_same_run(record: RunRecord, start: Start) -> None:
     theirs = (last.agent, record.task, last.context, last.call, attachments)
     if theirs != (start.agent, start.task, start.context, start.call, start.attachments):
         other = "another task, agent, context or attachment"
-        raise TimewardError(f'the ID "{record.id}" belongs to a run with {other}; choose another')
+        raise OtherRunError(f'the ID "{record.id}" belongs to a run with {other}; choose another')
 
 
 def awaits_attachments(record: RunRecord) -> bool:
@@ -140,6 +144,8 @@ def attachments_left(record: RunRecord) -> Attachments:
 async def continuation(client: Client, record: RunRecord, placement: Placement, message: str | None) -> Start:
     """The same conversation with fresh limits, and how each of its dead letters was settled."""
     last = record.start
+    if last.serves:
+        raise TimewardError(f"{record.id} served an MCP client, so there is nothing to continue")
     if last.call:
         raise TimewardError(f"{record.id} ran one tool with no model, so there is nothing to continue")
     # A run that never got as far as its first activity has recorded nothing, not even its task.
@@ -184,8 +190,9 @@ def check_forkable(record: RunRecord, step: int) -> None:
     first = record.executions[0].start or record.start
     earliest = first.state.step + 1
     latest = record.state.step
-    if record.start.call or not earliest <= step <= latest:
-        steps = "no steps of a model" if record.start.call or latest < earliest else f"steps {earliest} to {latest}"
+    has_model = not (record.start.call or record.start.serves)
+    if not has_model or not earliest <= step <= latest:
+        steps = "no steps of a model" if not has_model or latest < earliest else f"steps {earliest} to {latest}"
         raise TimewardError(f"{record.id} has {steps}, so it cannot be forked at {step}")
 
 

@@ -9,7 +9,6 @@ from uuid import uuid4
 from ..config.definition import Definition
 from ..core.errors import TimewardError
 from ..core.journal import Approval, StopReason, Verdict
-from ..core.messages import open_calls
 from ..core.outcome import Json
 from ..core.placement import Placement, shared_placement
 from ..core.protocol import (
@@ -48,7 +47,7 @@ class RunSteering(RunReader):
         if (record := await self._resumable(run_id)).reset:
             raise TimewardError(f"{run_id} was reset, and takes no message; {remedy_of_reset(record)}")
         # Another process may continue the run between the look and the deed. Then this sends again.
-        while not await self._signal(run_id, message):
+        while not await self.signal(run_id, message):
             record = await self._resumable(run_id)
             if not record.running and await self._continue_on_standing_workers(record, message.text):
                 return
@@ -93,14 +92,14 @@ class RunSteering(RunReader):
     async def cancel_call(self, run_id: str, call: str) -> None:
         """Cancel one call, and let the run go on."""
         record = await self.read(run_id, whole=False)
-        calls = [record.start.call] if record.start.call else open_calls(record.conversation.messages)
+        calls = record.open_calls
         calls += [
             one.attempt.call
             for one in record.last.open_activities.values()
             if one.attempt and one.attempt.role == "call"
         ]
         ids = list(dict.fromkeys(one.id for one in calls)) if record.running else []
-        if call not in ids or not await self._signal(run_id, CancelCall(call)):
+        if call not in ids or not await self.signal(run_id, CancelCall(call)):
             raise TimewardError(f'{run_id} has no open call "{call}"; open now: {", ".join(ids) or "none"}')
 
     async def request_cancel(self, run_id: str) -> None:
@@ -141,7 +140,7 @@ class RunSteering(RunReader):
                 await service.wait_for(self.until_ended(run_id))
         return (await self.read(run_id, whole=False)).stop_reason
 
-    async def _signal(self, workflow_id: str, signal: Signal) -> bool:
+    async def signal(self, workflow_id: str, signal: Signal) -> bool:
         """Send a signal. Returns False if no workflow with this ID is open."""
         with suppress_if_closed():
             await (
@@ -152,7 +151,7 @@ class RunSteering(RunReader):
 
     async def _deliver(self, run_id: str, approval: Approval, verdict: Verdict) -> None:
         """Raises `TimewardError` if another person's verdict has come first, and differs."""
-        if not await self._signal(approval.run, verdict):
+        if not await self.signal(approval.run, verdict):
             raise TimewardError(f"{approval.run} has ended")
         # The server holds a signal back from history while a workflow task runs.
         while approval in (record := await self.read(approval.run, whole=False)).pending_approvals:

@@ -1,9 +1,10 @@
 """The built-in tools as the model sees them, for `Agent(tools=[bash, read_file])` and `builtin:` alike."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Unpack
 
 from ..core.outcome import Json
+lazy from .keywords import ToolKeys
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,13 @@ class Builtin:
     parameters: dict[str, Json]
     keys: Json = field(default_factory=Json)
 
-    def __call__(self, class_name: str | None = None, /, **keys: Any) -> Builtin:
+    def __call__(self, class_name: str | None = None, /, **keys: Unpack[ToolKeys]) -> Builtin:
+        """This tool with other keys.
+
+        Args:
+            class_name: The class whose budget it has.
+            keys: Those of a tool in the agent file, and `name`.
+        """
         return replace(self, keys={**self.keys, **({"class": class_name} if class_name else {}), **keys})
 
 

@@ -20,6 +20,26 @@ class SubAgent:
 
 
 ToolLike = Function | Builtin | SubAgent
+_FRAMEWORKS = {"pydantic_ai": "Pydantic AI", "agents": "OpenAI Agents", "langchain_core": "LangChain"}
+
+
+def remedy_for_foreign(tool: object) -> str:
+    """If this is an object of another agent framework: what to pass in its place."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(tool).__mro__}
+    if not (framework := next((name for package, name in _FRAMEWORKS.items() if package in packages), None)):
+        return ""
+    kind = type(tool).__name__
+    if "MCP" in kind:
+        remedy = 'give the server\'s command or URL, as in Agent(mcp={"NAME": {"command": […]}})'
+    elif kind == "Agent":
+        remedy = "make it a timeward Agent, and pass its as_tool()"
+    elif hasattr(tool, "function"):
+        remedy = "pass its plain function, `tool.function`"
+    else:
+        remedy = (
+            "pass the plain function behind each tool, with timeward's @tool in place of that framework's decorator"
+        )
+    return f"a {kind} of {framework} is not a timeward tool; {remedy}"
 
 
 class Code:
@@ -33,6 +53,8 @@ class Code:
 
     def add(self, tool: ToolLike, *, name: str | None = None, hidden: bool = False) -> str:
         """Add a tool, and those that it names. Returns its name."""
+        if remedy := remedy_for_foreign(tool):
+            raise TimewardError(remedy)
         if isinstance(tool, Builtin):
             own_name = tool.name
             keys = {"builtin": tool.name, **tool.keys}

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from ..core.outcome import Json
+lazy from .keywords import ToolKeys
 
 Function = Callable[..., Any]
 _MARK = "__timeward__"
@@ -25,10 +26,13 @@ class ToolContext:
     run_id: str = ""
     call_id: str = ""
     attempt: int = 1
+    """Counted from 1."""
     deadline: float = 0
     """The soft deadline, in seconds since the epoch."""
     workspace: Path = field(default_factory=Path.cwd)
+    """The folder that the agent works in."""
     secrets: Mapping[str, str] = field(default_factory=dict[str, str], repr=False)
+    """The values of those that the tool declares."""
     _ends_at: float = field(default=0, repr=False)
     _output: Callable[[str], object] = field(default=print, repr=False)
     _stopped: Callable[[], bool] = field(default=bool, repr=False)
@@ -51,13 +55,16 @@ class ToolContext:
 @overload
 def tool[F: Function](class_name: F, /) -> F: ...
 @overload
-def tool[F: Function](class_name: str | None = None, /, **keys: Any) -> Callable[[F], F]: ...
+def tool[F: Function](class_name: str | None = None, /, **keys: Unpack[ToolKeys]) -> Callable[[F], F]: ...
 def tool(class_name: Any = None, /, **keys: Any) -> Any:
     """Make a function a tool, of a class such as `"quick_read"`.
 
-    `keys` are those of a tool in the agent file, and `name`. `fallback` and `reset` take functions too, and
-    `approval` takes a predicate over the tool's arguments that says when to ask a person. The function stays
-    callable as it was.
+    The function stays callable as it was.
+
+    Args:
+        class_name: The class whose budget it has.
+        keys: Those of a tool in the agent file, and `name`. `fallback` and `reset` take functions too. `approval` takes
+            a predicate over the tool's arguments, which says when to ask a person.
     """
     if callable(class_name):
         return tool(**keys)(class_name)

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from ..core.errors import TimewardError
 from ..core.manifest import Kind
 from ..core.outcome import Json
+from .mcp_files import with_mcp_layers
 from .schema import AgentFile
 from .source import Key, Source, blame, read_source
 
@@ -44,7 +45,7 @@ def layers_of(source: Source) -> list[Source]:
 
 
 def _extend(layers: list[Source], source: Source, chain: list[Path], done: set[Path]) -> None:
-    source = _validated(source)
+    *servers, source = map(_validated, with_mcp_layers(source))
     for index, name in enumerate(source.data.get("extends", [])):
         named = source.folder / Path(name).expanduser()
         path = named.resolve()
@@ -64,7 +65,7 @@ def _extend(layers: list[Source], source: Source, chain: list[Path], done: set[P
                 source.problem(key, f"{name}: {error.strerror}; paths are relative to this file")
             ) from None
         _extend(layers, replace(parent, paths=(*parent.paths, os.path.abspath(named))), [*chain, path], done)
-    layers.append(source)
+    layers += [*servers, source]
 
 
 def _validated(source: Source) -> Source:

@@ -16,7 +16,7 @@ from ..core.outcome import Json
 from ..core.template import placeholders
 from ..core.usage import Allowance
 from .builtins import Builtin
-from .code import Code, SubAgent
+from .code import Code, SubAgent, remedy_for_foreign
 from .definition import Definition, Tool
 from .functions import Function
 from .imports import files_behind, import_object
@@ -114,6 +114,8 @@ def _import(reference: str, folder: Path) -> Function:
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"cannot import {reference} ({cause}); it is looked for beside this file") from None
+    if remedy := remedy_for_foreign(function):
+        raise ValueError(remedy)
     if not callable(function) and not isinstance(function, SubAgent):
         raise ValueError(f"{reference} is not a function")
     return cast(Function, function)

@@ -144,17 +144,17 @@ class FailureSection(Section):
     """How one failure class is treated."""
 
     max_retries: Count | Literal["tool"] | None = Field(
-        default=None, description="A count, or `tool` to share the tool's."
+        default=None, description="Retries after this failure, in place of the tool's count. `tool` shares that one."
     )
-    backoff_ms: Time | None = None
-    max_backoff_ms: Time | None = None
-    then: Annotated[Then, _WORD] | None = None
+    backoff_ms: Time | None = Field(default=None, description="The wait before the first retry. It doubles each time.")
+    max_backoff_ms: Time | None = Field(default=None, description="The longest such wait.")
+    then: Annotated[Then, _WORD] | None = Field(default=None, description="What follows once the retries are spent.")
 
 
 class ApprovalTool(Section):
     """A tool that must agree to each call."""
 
-    tool: str
+    tool: str = Field(description="The name of that tool.")
 
 
 class ApprovalFunction(Section):
@@ -166,9 +166,11 @@ class ApprovalFunction(Section):
 class ApprovalRules(Section):
     """Patterns that decide most calls, with * for any text."""
 
-    allow: Names = []
-    deny: Names = []
-    otherwise: Annotated[Ruling, _WORD] = Field(default="human", alias="else")
+    allow: Names = Field(default=[], description="Calls that run with nobody asked.")
+    deny: Names = Field(default=[], description="Calls that never run. This beats `allow`.")
+    otherwise: Annotated[Ruling, _WORD] = Field(
+        default="human", alias="else", description="What happens to all other calls."
+    )
 
 
 def _approval_form(value: object) -> str:
@@ -187,7 +189,9 @@ class SandboxSection(Section):
     write: Names = Field(default=[], description="More that it may write.")
     read: Names = Field(default=[], description="Hidden paths that it may read all the same.")
     hide: Names = Field(default=[], description="More that it cannot read.")
-    network: Annotated[Literal["open", "none"], _WORD] = "open"
+    network: Annotated[Literal["open", "none"], _WORD] = Field(
+        default="open", description="Whether it may open connections."
+    )
     wrap: Argv | None = Field(default=None, description="A sandbox of your own: this goes before the command.")
 
     @model_validator(mode="after")
@@ -223,29 +227,41 @@ Approver = Annotated[
 class BudgetSection(Section):
     """What `defaults`, a class or a tool may set."""
 
-    timeout: TimeWithUnit | None = Field(default=None, description="Short for soft_timeout_ms. Needs a unit.")
+    timeout: TimeWithUnit | None = Field(
+        default=None, description="Short for `soft_timeout_ms`. It needs a unit, as in 30s."
+    )
     soft_timeout_ms: Deadline | None = Field(default=None, description="When the call gets SIGTERM and has failed.")
     grace_timeout_ms: Time | None = Field(default=None, description="From SIGTERM to SIGKILL.")
     hard_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
         default=None, description="The most for one attempt."
     )
     heartbeat_timeout_ms: Annotated[Time, _at_least(500)] | None = Field(
-        default=None, description="A worker silent for this long is lost."
+        default=None,
+        description="A worker that is silent for this long is lost. "
+        "By default 5s on the embedded server, and 20s on any other.",
     )
     stall_timeout_ms: Deadline | None = Field(
         default=None, description="Ends a tool that prints nothing for this long."
     )
-    max_retries: Count | None = None
-    effect: Annotated[Effect, _WORD] | None = None
-    failures: dict[FailureName, FailureSection] = {}
-    approval: Approver | None = None
-    approval_timeout_ms: Deadline | None = None
+    max_retries: Count | None = Field(
+        default=None, description="How often a call is retried after a timeout or an outage."
+    )
+    effect: Annotated[Effect, _WORD] | None = Field(
+        default=None, description="What a call does to the world, which decides whether it may be repeated."
+    )
+    failures: dict[FailureName, FailureSection] = Field(default={}, description="By failure class, how it is treated.")
+    approval: Approver | None = Field(default=None, description="Who must agree before a call runs.")
+    approval_timeout_ms: Deadline | None = Field(
+        default=None, description="How long that may take, by default 24h. Silence is a denial."
+    )
     max_concurrent: Positive | None = Field(default=None, description="Attempts at once on one worker.")
     rate_limit: Annotated[str | None, BeforeValidator(_rate)] = Field(
         default=None, description="Attempts that may begin on one worker, such as 50/m."
     )
-    isolation: Annotated[Literal["process", "inline"], _WORD] | None = None
-    sandbox: Sandbox | None = None
+    isolation: Annotated[Literal["process", "inline"], _WORD] | None = Field(
+        default=None, description="For a Python tool: a process of its own, or `inline` in the worker's."
+    )
+    sandbox: Sandbox | None = Field(default=None, description="`default`, `none`, or how its sandbox differs.")
 
     @model_validator(mode="after")
     def _deadlines_agree(self) -> Self:
@@ -260,11 +276,15 @@ class BudgetSection(Section):
 class RuleSection(Section):
     """A rule that names the class of a failure. All of its conditions must hold."""
 
-    failure: FailureName = Field(alias="as")
-    output: Annotated[str, AfterValidator(_pattern)] | None = None
-    exit_code: Codes = []
-    status: Codes = []
-    exception: str | None = None
+    failure: FailureName = Field(alias="as", description="The class that a matching failure gets.")
+    output: Annotated[str, AfterValidator(_pattern)] | None = Field(
+        default=None, description="A regular expression that is found in its output."
+    )
+    exit_code: Codes = Field(default=[], description="One of these is its exit code.")
+    status: Codes = Field(default=[], description="One of these is its HTTP status.")
+    exception: str | None = Field(
+        default=None, description="The name of the exception that it raised, or of a base class."
+    )
 
     @model_validator(mode="after")
     def _has_condition(self) -> Self:
@@ -276,8 +296,8 @@ class RuleSection(Section):
 class SecretCommand(Section):
     """A command that prints a secret."""
 
-    command: Argv
-    timeout: TimeWithUnit = 10_000
+    command: Argv = Field(description="The program and its arguments.")
+    timeout: TimeWithUnit = Field(default=10_000, description="How long it may take.")
 
 
 Secrets = dict[str, Annotated[Literal["env"], _WORD] | SecretCommand]
@@ -286,34 +306,34 @@ Secrets = dict[str, Annotated[Literal["env"], _WORD] | SecretCommand]
 class HttpSection(Section):
     """The request that an HTTP tool makes."""
 
-    url: str
+    url: str = Field(description="The address, with placeholders.")
     method: Annotated[
         Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
         BeforeValidator(lambda value: str(value).upper()),
-    ] = "GET"
-    headers: Texts = {}
-    body: Any = Field(default=None, alias="json")
+    ] = Field(default="GET", description="The HTTP method.")
+    headers: Texts = Field(default={}, description="Headers, with placeholders.")
+    body: Any = Field(default=None, alias="json", description="The JSON body, with placeholders.")
 
 
 class ToolSection(BudgetSection):
     """One tool."""
 
-    class_name: str | None = Field(default=None, alias="class")
-    description: str | None = None
-    command: Argv | None = Field(default=None, description="argv. No shell runs it.")
+    class_name: str | None = Field(default=None, alias="class", description="The class whose budget it has.")
+    description: str | None = Field(default=None, description="What the model reads about it.")
+    command: Argv | None = Field(default=None, description="A program and its arguments. No shell runs it.")
     python: str | None = Field(default=None, description="module:function, imported from this file's folder.")
-    http: HttpSection | None = None
+    http: HttpSection | None = Field(default=None, description="A request to make.")
     builtin: (
         Annotated[Literal["bash", "read_file", "write_file", "edit_file", "search", "wait", "ask"], _WORD] | None
-    ) = None
+    ) = Field(default=None, description="One of timeward's own tools.")
     agent: str | None = Field(default=None, description="The file of a sub-agent.")
     parameters: dict[str, Json | None] = Field(
-        default={}, description="A JSON Schema each; required unless it has a default."
+        default={}, description="For `command` and `http`: a JSON Schema each. One with no `default` is required."
     )
-    env: Texts = {}
-    cwd: str | None = None
-    secrets: Secrets = {}
-    classify: list[RuleSection] = []
+    env: Texts = Field(default={}, description="More environment variables.")
+    cwd: str | None = Field(default=None, description="Its working folder, relative to the workspace.")
+    secrets: Secrets = Field(default={}, description="By name: `env`, or a command that prints the secret.")
+    classify: list[RuleSection] = Field(default=[], description="Rules that name the class of a failure.")
     reset: str | None = Field(default=None, description="A tool to run after each killed attempt.")
     fallback: str | None = Field(default=None, description="A tool to run when the attempts are spent.")
     hidden: bool = Field(default=False, description="Not offered to the model.")
@@ -325,81 +345,121 @@ class ToolSection(BudgetSection):
 class McpSection(BudgetSection):
     """One MCP server, and the keys that its tools share."""
 
-    class_name: str | None = Field(default=None, alias="class")
-    command: Argv | None = None
-    url: str | None = None
-    env: Texts = {}
-    cwd: str | None = None
-    headers: Texts = {}
-    secrets: Secrets = {}
-    include: Names | None = Field(default=None, description="The server's tools to offer; default: all.")
+    class_name: str | None = Field(default=None, alias="class", description="The class whose budget its tools have.")
+    command: Argv | None = Field(default=None, description="For a server on stdio: its program and arguments.")
+    url: str | None = Field(default=None, description="For a server on streamable HTTP or on SSE: its address.")
+    env: Texts = Field(default={}, description="More environment variables for its program.")
+    cwd: str | None = Field(default=None, description="The working folder of its program.")
+    headers: Texts = Field(default={}, description="Headers for each request.")
+    secrets: Secrets = Field(default={}, description="By name: `env`, or a command that prints the secret.")
+    include: Names | None = Field(default=None, description="Those of its tools to offer. By default all.")
     trust_hints: bool = Field(default=False, description="Take the server's word that a tool is read-only.")
-    start_timeout_ms: Deadline = 15_000
+    start_timeout_ms: Deadline = Field(default=15_000, description="The time for starting, and for listing its tools.")
 
 
 class Price(Section):
     """US dollars for a million tokens."""
 
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
-    cache_read: Annotated[float, Field(ge=0)] | None = None
-    cache_write: Annotated[float, Field(ge=0)] | None = None
+    input: Annotated[float, Field(ge=0)] = Field(description="For tokens that are read.")
+    output: Annotated[float, Field(ge=0)] = Field(description="For tokens that are written.")
+    cache_read: Annotated[float, Field(ge=0)] | None = Field(
+        default=None, description="For tokens that are read from the cache. By default as `input`."
+    )
+    cache_write: Annotated[float, Field(ge=0)] | None = Field(
+        default=None, description="For tokens that are written to the cache. By default as `input`."
+    )
 
 
 class ProviderSection(Section):
     """A server that has models. `NAME:MODEL` names one of them."""
 
-    api: Annotated[Literal["anthropic", "openai-chat", "openai-responses"], _WORD]
-    base_url: str
+    api: Annotated[Literal["anthropic", "openai-chat", "openai-responses"], _WORD] = Field(
+        description="The API that it speaks."
+    )
+    base_url: str = Field(description="Its address.")
     key: Annotated[str, AfterValidator(_variable_name)] | None = Field(
         default=None, description="The variable that holds its API key. Without one, no key is sent."
     )
-    headers: Texts = {}
+    headers: Texts = Field(default={}, description="Headers for each request.")
 
 
 class ModelSection(Section):
     """One model, with options that beat the agent's."""
 
-    name: Annotated[str, AfterValidator(str.strip), Field(min_length=1, max_length=2048)]
-    context_tokens: Annotated[int, Field(ge=100)] | None = None
-    max_tokens: Positive | None = None
-    thinking: Json | Annotated[str, _WORD] | None = None
-    effort: Annotated[str, _WORD] | None = None
+    name: Annotated[str, AfterValidator(str.strip), Field(min_length=1, max_length=2048)] = Field(
+        description="The model, as `NAME` or `PROVIDER:NAME`."
+    )
+    context_tokens: Annotated[int, Field(ge=100)] | None = Field(
+        default=None, description="The conversation is compacted beyond this size."
+    )
+    max_tokens: Positive | None = Field(default=None, description="The most for one reply.")
+    thinking: Json | Annotated[str, _WORD] | None = Field(
+        default=None, description="Claude's `thinking` setting, or only its type."
+    )
+    effort: Annotated[str, _WORD] | None = Field(
+        default=None, description="How hard the model thinks, in its API's words."
+    )
     takes: Annotated[list[Annotated[Medium, _WORD]], BeforeValidator(_listed)] | None = Field(
         default=None, description="What it reads besides text."
     )
 
 
+_THEIR_SERVER: Json = {"type": "object", "anyOf": [{"required": ["args"]}, {"required": ["type"]}]}
 _MODEL: Json = {"anyOf": [_TEXT, {"$ref": "#/$defs/ModelSection"}]}
 
 
 class AgentSection(Section):
     """The model, and the limits of a run."""
 
-    name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    name: Annotated[str, Field(min_length=1, max_length=100)] | None = Field(
+        default=None, description="Names its runs and task queues. By default the file's stem."
+    )
     model: Annotated[list[ModelSection], Field(min_length=1), BeforeValidator(_models)] = Field(
-        default_factory=lambda: [ModelSection(name="claude-sonnet-5-6")]
+        default_factory=lambda: [ModelSection(name="claude-sonnet-5-6")],
+        description="The model, by default claude-sonnet-5-6. A list is a fallback order.",
     )
-    system: str = ""
-    max_steps: Positive = 100
-    task_timeout_ms: Deadline = 3_600_000
-    step_timeout_ms: Deadline | None = None
-    max_cost_usd: Annotated[float, Field(gt=0)] | None = None
-    max_total_tokens: Positive | None = None
-    context_tokens: Annotated[int, Field(ge=100)] = 150_000
-    max_tokens: Positive | None = None
-    thinking: Json | Annotated[str, _WORD] | None = None
-    effort: Annotated[str, _WORD] | None = None
-    prices: dict[str, Price] = {}
-    output_schema: Json | None = None
-    workspace: str | None = None
+    system: str = Field(default="", description="The system prompt.")
+    max_steps: Positive = Field(
+        default=100, description="The most steps of a run. A step is one model turn and its calls."
+    )
+    task_timeout_ms: Deadline = Field(
+        default=3_600_000,
+        description="The time for all attempts and backoffs of a run. Waiting for a person or a worker is free.",
+    )
+    step_timeout_ms: Deadline | None = Field(default=None, description="The same, for the calls of one step.")
+    max_cost_usd: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description="Ends a run as `spend_limit`. It is checked between model calls."
+    )
+    max_total_tokens: Positive | None = Field(default=None, description="The same, in tokens.")
+    context_tokens: Annotated[int, Field(ge=100)] = Field(
+        default=150_000, description="The conversation is compacted beyond this size."
+    )
+    max_tokens: Positive | None = Field(default=None, description="The most for one reply.")
+    thinking: Json | Annotated[str, _WORD] | None = Field(
+        default=None, description="Claude's `thinking` setting, or only its type."
+    )
+    effort: Annotated[str, _WORD] | None = Field(
+        default=None, description="How hard the model thinks, in its API's words."
+    )
+    prices: dict[str, Price] = Field(default={}, description="By model, prices in place of those of genai-prices.")
+    output_schema: Json | None = Field(
+        default=None, description="A JSON Schema for the answer. One that does not fit goes back to the model."
+    )
+    workspace: str | None = Field(
+        default=None,
+        description="The tools' working folder, relative to this file. By default where the command began.",
+    )
     local_files: bool | None = Field(default=None, description="Keep a run's calls on the host where it began.")
-    snapshots: bool | None = Field(default=None, description="Save the workspace around each call that may write.")
-    history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(
-        default=4000, description="Continue as new beyond this."
+    snapshots: bool | None = Field(
+        default=None,
+        description="Save the workspace around each call that may write. "
+        "By default on with a built-in tool that writes.",
     )
-    on_dead_letter: str | None = None
-    on_approval: str | None = None
+    history_events: Annotated[int, Field(ge=20, le=20_000)] = Field(
+        default=4000, description="A run continues as a new Temporal execution beyond this many events."
+    )
+    on_dead_letter: str | None = Field(default=None, description="A tool that tells people of a dead letter.")
+    on_approval: str | None = Field(default=None, description="A tool that tells people of a call that waits for them.")
     on_end: str | None = Field(default=None, description="A tool that tells people how a run has ended.")
     done_when: str | None = Field(default=None, description="A tool that must succeed before a run ends in end_turn.")
     instructions: Names = Field(default=[], description="Files for the system prompt, such as AGENTS.md.")
@@ -409,24 +469,42 @@ class AgentSection(Section):
 class AgentFile(Section):
     """A timeward agent, or a budget manifest."""
 
-    extends: Names = []
-    agent: AgentSection = Field(default_factory=AgentSection)
-    providers: dict[str, ProviderSection] = {}
-    defaults: BudgetSection = Field(default_factory=BudgetSection)
-    classes: dict[str, BudgetSection] = {}
-    failures: dict[FailureName, FailureSection] = {}
-    tools: dict[str, ToolSection] = {}
-    mcp: dict[str, McpSection] = {}
+    extends: Names = Field(default=[], description="Files whose keys this one starts from, relative to it.")
+    agent: AgentSection = Field(
+        default_factory=AgentSection, description="The model, its system prompt, and the limits of a run."
+    )
+    providers: dict[str, ProviderSection] = Field(default={}, description="By name, other vendors' servers.")
+    defaults: BudgetSection = Field(default_factory=BudgetSection, description="Budget keys for all tools.")
+    classes: dict[str, BudgetSection] = Field(default={}, description="By name, budget keys for a class of tools.")
+    failures: dict[FailureName, FailureSection] = Field(default={}, description="By failure class, how it is treated.")
+    tools: dict[str, ToolSection] = Field(default={}, description="By name, the tools.")
+    mcp: dict[str, McpSection] = Field(
+        default={},
+        description="By name, MCP servers. It may also be an `mcpServers` file or block, or a list of these.",
+    )
 
 
 def json_schema() -> Json:
     """For editors. As in a file, a section may be left empty."""
     schema = AgentFile.model_json_schema()
-    schema["$defs"]["AgentSection"]["properties"]["model"] = {"anyOf": [_MODEL, {"type": "array", "items": _MODEL}]}
+    agent = schema["$defs"]["AgentSection"]["properties"]
+    models = [_MODEL, {"type": "array", "items": _MODEL}]
+    agent["model"] = {"anyOf": models, "description": agent["model"]["description"]}
     for section in (schema, *schema["$defs"].values()):
         section["type"] = ["object", "null"]
         for key in section["properties"].values():
             key.pop("title", None)
             if key.get("type") in ("object", "array"):
                 key["type"] = [key["type"], "null"]
+    # These forms are read before the rest, by `mcp_files`.
+    theirs: Json = {"type": "object"}
+    mcp = schema["properties"]["mcp"]
+    pasted = {**mcp, "additionalProperties": {"anyOf": [mcp["additionalProperties"], _THEIR_SERVER]}}
+    pasted["properties"] = {"mcpServers": theirs}
+    forms = [_TEXT, pasted]
+    schema["properties"]["mcp"] = {
+        "description": mcp["description"],
+        "anyOf": [*forms, {"type": "array", "items": {"anyOf": forms}}],
+    }
+    schema["properties"]["mcpServers"] = {**theirs, "description": "A block that is pasted from Claude or Cursor."}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

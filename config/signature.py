@@ -41,6 +41,9 @@ class Signature:
         doc = parse(inspect.getdoc(self._function) or "")
         if odd := [name for name in self.parameters if not _NAME.fullmatch(name)]:
             raise ValueError(f"model APIs refuse the parameter name {odd[0]}; use up to 64 ASCII letters, digits and _")
+        for name, hint in self.hints.items():
+            if type_name := _foreign_context(hint):
+                raise ValueError(f"{name} is a {type_name} of another framework; make it a timeward ToolContext")
         try:
             schema = self._adapter.json_schema()
         except Exception as error:
@@ -136,3 +139,11 @@ def _adapter_for(parameters: Mapping[str, inspect.Parameter]) -> Any:
     vars(collect)["__signature__"] = inspect.Signature(named)
     collect.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
     return TypeAdapter(collect)  # pyright: ignore[reportArgumentType, reportUnknownVariableType]
+
+
+def _foreign_context(hint: object) -> str:
+    """The name of this type, if another agent framework passes its own context in it."""
+    kind = typing.get_origin(hint) or hint
+    name = getattr(kind, "__name__", "")
+    is_foreign = getattr(kind, "__module__", "").partition(".")[0] in ("pydantic_ai", "agents")
+    return name if is_foreign and "Context" in name else ""

@@ -88,14 +88,20 @@ def _keep_as_text(node: yaml.Node, of_mapping: bool) -> None:
             item.tag = _Loader.DEFAULT_SCALAR_TAG
 
 
-def read_source(path: Path) -> Source:
-    """Read one file. Raises `OSError` if it cannot be read, so that the caller can say who asked for it."""
+def read_bytes(path: Path) -> tuple[bytes, int]:
+    """One of an agent's own files, and when it was written, in milliseconds."""
     check_unchanged(path)
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
         changed_at = os.fstat(file.fileno()).st_mtime_ns // 1_000_000
     if len(content) > MAX_BYTES:
         raise TimewardError(f"{path}: the file is over 1 MB; split it with `extends`, or move data out of it")
+    return content, changed_at
+
+
+def read_source(path: Path) -> Source:
+    """Read one file. Raises `OSError` if it cannot be read, so that the caller can say who asked for it."""
+    content, changed_at = read_bytes(path)
     try:
         _check_size(path, content)
         loader = _Loader(content)

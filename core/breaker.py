@@ -1,6 +1,7 @@
 """What the runs of a worker learn together about one tool or model: that it is down, or has asked them to wait."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from .outcome import Failure
 
@@ -11,6 +12,7 @@ RUNS = 3
 FIRST_PAUSE_S = 1
 LONGEST_PAUSE_S = 15
 _REMEMBERED = 50
+_SHARED_AT_ONCE_S = 60
 _FORGOTTEN_AFTER_S = 300
 
 
@@ -58,15 +60,36 @@ class Breaker:
 
 
 @dataclass(frozen=True)
+class _Refusal:
+    user: str
+    input: str
+    at: float
+    until: float
+
+
+@dataclass(frozen=True)
 class Hold:
-    """Until when a Retry-After holds, by user. One that two users have been given holds for everyone."""
+    """The Retry-Afters that have not ended.
 
-    until: dict[str, float] = field(default_factory=dict[str, float])
+    One holds for its own user: to its end for the same input, and for a minute for any other. Once two inputs have had
+    one, it holds to its end for all inputs. Once two users have, it holds for everyone.
+    """
 
-    def left_s(self, user: str, now: float) -> float:
-        for_everyone = sorted(self.until.values())[-2] if len(self.until) > 1 else 0
-        return max(0, self.until.get(user, 0) - now, for_everyone - now)
+    refusals: tuple[_Refusal, ...] = ()
 
-    def after_refusal(self, user: str, now: float, wait_s: float) -> Hold:
-        until = {other: at for other, at in self.until.items() if at > now}
-        return replace(self, until=until | {user: max(until.get(user, 0), now + wait_s)})
+    def left_s(self, user: str, input: str, now: float) -> float:
+        own = [one for one in self.refusals if one.user == user]
+        ends = [one.until if one.input == input else min(one.until, one.at + _SHARED_AT_ONCE_S) for one in own]
+        ends.append(_second_latest((one.input, one.until) for one in own))
+        ends.append(_second_latest((one.user, one.until) for one in self.refusals))
+        return max(0, max(ends) - now)
+
+    def after_refusal(self, user: str, input: str, now: float, wait_s: float) -> Hold:
+        open_ones = [one for one in self.refusals if one.until > now][-_REMEMBERED:]
+        return Hold((*open_ones, _Refusal(user, input, now, now + wait_s)))
+
+
+def _second_latest(ends: Iterable[tuple[str, float]]) -> float:
+    """Until when two different keys are both held."""
+    latest = dict(sorted(ends, key=lambda end: end[1]))
+    return sorted(latest.values())[-2] if len(latest) > 1 else 0

@@ -1,51 +1,26 @@
+# pyright: reportGeneralTypeIssues=false
+# Each kind of event requires a field that is optional in the others.
 """What happens in a run, as it happens."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from .attempt import Attempt
 from .journal import Approval, Asked, Attempted, Compacted, Decided, Ended, Notice, Verdict, Waiting
 from .protocol import Request
 from .receipt import Receipt
 
+if TYPE_CHECKING:
+    from ..history.result import RunResult
 
-@dataclass(frozen=True)
-class Event:
-    """One thing that happened in a run.
 
-    | type | means | fields |
-    |---|---|---|
-    | `start` | the run begins, or is picked up | |
-    | `attempt` | a tool or model attempt begins | `attempt` |
-    | `text` | more of the model's reply | `text`, `attempt` |
-    | `retract` | the reply so far is void | `attempt` |
-    | `reply` | the reply is whole | `text`, `attempt` |
-    | `output` | a running tool's latest line | `text`, `attempt` |
-    | `signal` | a signal went to a tool | `text`, `attempt` |
-    | `receipt` | an attempt ended, and what follows is decided | `receipt` |
-    | `approval`, `verdict` | a call waits for a person; the wait is over | `approval`, `verdict` |
-    | `wait` | the model has begun to wait | `waiting` |
-    | `notice` | anything else worth a line | `text` |
-    | `end` | the run ended; as the last event of `Agent.stream`, it has the `RunResult` | `ended`, `result` |
-    """
+@dataclass(frozen=True, kw_only=True)
+class _Event:
+    """Every event has every field, and those of other kinds are empty."""
 
-    type: Literal[
-        "start",
-        "attempt",
-        "text",
-        "retract",
-        "reply",
-        "output",
-        "signal",
-        "receipt",
-        "approval",
-        "verdict",
-        "wait",
-        "notice",
-        "end",
-    ]
     run: str
+    """The ID of the run, which may be a sub-agent's."""
     text: str = ""
     attempt: Attempt | None = None
     receipt: Receipt | None = None
@@ -53,9 +28,95 @@ class Event:
     verdict: Verdict | None = None
     waiting: Waiting | None = None
     ended: Ended | None = None
-    result: Any = None
+    result: RunResult[Any] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class StartEvent(_Event):
+    """The run begins, or is picked up."""
+
+    type: Literal["start"] = "start"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptEvent(_Event):
+    """An attempt at a tool or at the model begins."""
+
+    type: Literal["attempt"] = "attempt"
+    attempt: Attempt = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextEvent(_Event):
+    """`text` is more of the model's reply, and `reply` all of it. `retract` says that what came so far is void."""
+
+    type: Literal["text", "reply", "retract"]
+    attempt: Attempt = field()
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputEvent(_Event):
+    """`output` is a running tool's latest line, and `signal` the name of a signal that it was sent."""
+
+    type: Literal["output", "signal"]
+    attempt: Attempt = field()
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReceiptEvent(_Event):
+    """An attempt has ended, and what follows is decided."""
+
+    type: Literal["receipt"] = "receipt"
+    receipt: Receipt = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalEvent(_Event):
+    """A call waits for a person."""
+
+    type: Literal["approval"] = "approval"
+    approval: Approval = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictEvent(_Event):
+    """The wait for a person is over."""
+
+    type: Literal["verdict"] = "verdict"
+    verdict: Verdict = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitEvent(_Event):
+    """The model has begun to wait."""
+
+    type: Literal["wait"] = "wait"
+    waiting: Waiting = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoticeEvent(_Event):
+    """Anything else that is worth a line."""
+
+    type: Literal["notice"] = "notice"
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndEvent(_Event):
+    """The run has ended. As the last event of `Agent.stream` or `RunHandle.events`, this has the `result`."""
+
+    type: Literal["end"] = "end"
+    ended: Ended | None = None
+    result: RunResult[Any] | None = None
+
+
+Event = (
+    StartEvent | AttemptEvent | TextEvent | OutputEvent | ReceiptEvent | ApprovalEvent | VerdictEvent | WaitEvent
+    | NoticeEvent | EndEvent
+)  # fmt: skip
 OnEvent = Callable[[Event], object]
 
 
@@ -64,20 +125,20 @@ def events_of(run_id: str, request: Request) -> Iterator[Event]:
     for entry in request.entries:
         match entry:
             case Attempted():
-                yield Event("receipt", run_id, receipt=entry.receipt)
+                yield ReceiptEvent(run=run_id, receipt=entry.receipt)
             case Asked():
-                yield Event("approval", run_id, approval=entry.approval)
+                yield ApprovalEvent(run=run_id, approval=entry.approval)
             case Decided():
-                yield Event("verdict", run_id, verdict=entry.verdict)
+                yield VerdictEvent(run=run_id, verdict=entry.verdict)
             case Waiting():
-                yield Event("wait", run_id, waiting=entry)
+                yield WaitEvent(run=run_id, waiting=entry)
             case Notice():
-                yield Event("notice", run_id, entry.text)
+                yield NoticeEvent(run=run_id, text=entry.text)
             case Compacted():
-                yield Event("notice", run_id, "the context was compacted")
+                yield NoticeEvent(run=run_id, text="the context was compacted")
             case Ended():
-                yield Event("end", run_id, ended=entry)
+                yield EndEvent(run=run_id, ended=entry)
             case _:
                 pass
     if isinstance(request.work, Attempt) and not request.work.check_only:
-        yield Event("attempt", run_id, attempt=request.work)
+        yield AttemptEvent(run=run_id, attempt=request.work)

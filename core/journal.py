@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 from .health import Confidence, Health, Standing
-from .outcome import Json, Unfit
+from .outcome import Call, Json, Unfit
 from .receipt import Receipt
 from .usage import Allowance
 from .wire import Tagged, by_kind
@@ -72,6 +72,14 @@ class Replied(Tagged):
     source: int
     context_tokens: int = 0
     context_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Requested(Tagged):
+    """An MCP client asks for a call. Such a run has no conversation."""
+
+    tag: ClassVar[str] = "requested"
+    call: Call
 
 
 @dataclass(frozen=True)
@@ -300,7 +308,7 @@ class Ended(Tagged):
 _Entry = (
     Granted | Said | Notice | Stepped | Replied | CutOff | Attempted | Charged | WriteBegan | Answered | Fared
     | Unreachable | Filed | Settled | Compacted | NotCompacted | Switched | Retooled | Asked | Decided | Ended
-    | Attached | Shed | Waiting | Warned
+    | Attached | Shed | Waiting | Warned | Requested
 )  # fmt: skip
 Entry = Annotated[_Entry, by_kind(_Entry)]
 

@@ -69,7 +69,7 @@ class Outcome:
     unknown: bool = False
     """It may have had its effect, although it did not succeed."""
     spared: bool = False
-    """It did not begin, because of what other runs have learnt of its tool or model."""
+    """It did not begin, since its worker held it back: for a breaker, a Retry-After, a slot or a rate."""
     tail: str = ""
     """The end of its output, for the operator: hosts and stack frames stay."""
     images: tuple[Json, ...] = ()

@@ -105,6 +105,19 @@ class Redriving:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CallRequest:
+    """A signal to a run that serves an MCP client: make this call. Numbers rise, so a copy of one has no effect."""
+
+    call_number: int
+    call: Call
+
+
+@dataclass(frozen=True)
+class HangUp:
+    """A signal to such a run: its client has gone."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Start:
     """The input of a run's workflow."""
 
@@ -124,6 +137,8 @@ class Start:
     context: Any = None
     call: Call | None = None
     """For `exec`: the one call to make, with no model."""
+    serves: bool = False
+    """It has no model, and makes the calls that an MCP client sends."""
     origin: Origin | None = None
     imported: Parcel | None = None
     """For the fork of an export: the `Opening` that its origin, which the server lacks, would have given."""
@@ -136,6 +151,8 @@ class Start:
     # What was sent to the run and is still to be acted on.
     messages: tuple[Send, ...] = ()
     nudges: int = 0
+    requests: tuple[CallRequest, ...] = ()
+    last_request: int = 0
     settlements: tuple[Settlement, ...] = ()
     redrives: tuple[Redriving, ...] = ()
     loosen: Loosen | None = None
@@ -279,7 +296,10 @@ class Forked:
     run: str
 
 
-Signal = Send | CancelCall | Verdict | Relay | Redrive | Redriving | Discard | Settlement | Loosen | Forked | Nudge
+Signal = (
+    Send | CancelCall | Verdict | Relay | Redrive | Redriving | Discard | Settlement | Loosen | Forked | Nudge
+    | CallRequest | HangUp
+)  # fmt: skip
 SIGNAL_NAMES: dict[type[Signal], str] = {
     Send: "send",
     CancelCall: "cancel_call",
@@ -292,6 +312,8 @@ SIGNAL_NAMES: dict[type[Signal], str] = {
     Settlement: "settlement",
     Loosen: "loosen",
     Nudge: "nudge",
+    CallRequest: "call",
+    HangUp: "hang_up",
 }
 
 

@@ -48,6 +48,7 @@ class Receipt:
     changed_count: int = 0
     snapshot_failed: bool = False
     spared: bool = False
+    status: int | None = None
 
     @property
     def ran(self) -> bool:
@@ -96,6 +97,7 @@ def receipt_of(attempt: Attempt, policy: Policy, outcome: Outcome, decision: Dec
         changed_count=outcome.changed_count,
         snapshot_failed=outcome.snapshot_failed,
         spared=outcome.spared,
+        status=outcome.status,
     )
 
 

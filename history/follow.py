@@ -4,14 +4,25 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.service import RPCError
 
 from ..core.attempt import Attempt
-from ..core.events import Event, OnEvent, events_of
+from ..core.events import (
+    ApprovalEvent,
+    AttemptEvent,
+    Event,
+    OnEvent,
+    OutputEvent,
+    StartEvent,
+    TextEvent,
+    WaitEvent,
+    events_of,
+)
 from ..core.outcome import Outcome
 from ..core.protocol import Snapshot
 from ..core.tasks import alongside
@@ -56,7 +67,7 @@ async def follow(
             logging.getLogger("timeward").exception("on_event raised")
 
     if with_start:
-        tell(Event("start", run_id))
+        tell(StartEvent(run=run_id))
     await _follow(client, run_id, position, tell)
 
 
@@ -85,7 +96,8 @@ class _Shown:
     """What has been told of one running attempt."""
 
     def __init__(self, run_id: str, attempt: Attempt, tell: OnEvent) -> None:
-        self._event = Event("attempt", run_id, attempt=attempt)
+        self._text = partial(TextEvent, run=run_id, attempt=attempt)
+        self._output = partial(OutputEvent, run=run_id, attempt=attempt)
         self._is_reply = attempt.role == "model"
         self._tell = tell
         self._chars = 0
@@ -95,15 +107,15 @@ class _Shown:
     def update(self, snapshot: Snapshot) -> None:
         end = snapshot.offset + len(snapshot.output)
         if self._is_reply and snapshot.offset <= self._chars < end:
-            self._tell(replace(self._event, type="text", text=snapshot.output[self._chars - snapshot.offset :]))
+            self._tell(self._text(type="text", text=snapshot.output[self._chars - snapshot.offset :]))
             self._chars = end
         elif not self._is_reply and snapshot.output != self._line:
             self._line = snapshot.output
-            self._tell(replace(self._event, type="output", text=snapshot.output))
+            self._tell(self._output(type="output", text=snapshot.output))
         for signal in snapshot.signals:
             if signal not in self._signals:
                 self._signals.append(signal)
-                self._tell(replace(self._event, type="signal", text=signal))
+                self._tell(self._output(type="signal", text=signal))
 
     def end(self, outcome: Outcome | None) -> None:
         if outcome and outcome.signal:
@@ -111,9 +123,9 @@ class _Shown:
         if self._is_reply and outcome and outcome.reply and outcome.reply.stop != "cut_off":
             # What is left of the text, which is all of it for a follower that saw none.
             self.update(Snapshot(output=outcome.reply.text))
-            self._tell(replace(self._event, type="reply", text=outcome.reply.text))
+            self._tell(self._text(type="reply", text=outcome.reply.text))
         elif self._chars:
-            self._tell(replace(self._event, type="retract"))
+            self._tell(self._text(type="retract"))
 
 
 class _Follower:
@@ -170,12 +182,12 @@ class _Follower:
         execution = self._execution
         record = RunRecord([execution])
         if record.waiting:
-            self._tell(Event("wait", self._run_id, waiting=record.waiting))
+            self._tell(WaitEvent(run=self._run_id, waiting=record.waiting))
         for approval in record.pending_approvals:
-            self._tell(Event("approval", self._run_id, approval=approval))
+            self._tell(ApprovalEvent(run=self._run_id, approval=approval))
         for activity in execution.open_activities.values():
             if activity.attempt:
-                self._tell(Event("attempt", self._run_id, attempt=activity.attempt))
+                self._tell(AttemptEvent(run=self._run_id, attempt=activity.attempt))
                 self._begin_to_show(activity)
 
     def _tell_of(self, activity: Activity, *, scheduled: bool) -> None:

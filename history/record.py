@@ -16,6 +16,7 @@ from ..core.journal import (
     Entry,
     Filed,
     Replied,
+    Requested,
     Retooled,
     Stepped,
     StopReason,
@@ -39,7 +40,7 @@ from .unfinished import closing_entries
 
 _GROWING = (
     "executions", "conversation", "messages", "journal", "calls", "receipts", "taken_back", "writes", "dead_letters",
-    "_approvals",
+    "_approvals", "_requested",
 )  # fmt: skip
 """What a record adds to in place, as it folds."""
 
@@ -121,6 +122,7 @@ class RunRecord:
         self.borrowers = 0
         """How many executions have begun since, without a copy."""
         self._approvals: dict[str, Approval] = {}
+        self._requested: dict[str, Call] = {}
         self._original = original
         self._fold(executions, before_step)
 
@@ -259,6 +261,13 @@ class RunRecord:
         return list(dict.fromkeys(named))
 
     @property
+    def open_calls(self) -> list[Call]:
+        """The calls that have no result yet."""
+        if self.last.start and self.last.start.call and not self.ended:
+            return [self.last.start.call]
+        return [*open_calls(self.conversation.messages), *self._requested.values()]
+
+    @property
     def pending_approvals(self) -> list[Approval]:
         return [approval for token, approval in self._approvals.items() if token not in self.last.verdicts]
 
@@ -336,6 +345,8 @@ class RunRecord:
                 self._take_receipt(entry.receipt)
             case Replied() if outcome and outcome.reply:
                 self.calls |= {(self.state.step, call.id): call for call in outcome.reply.calls}
+            case Requested():
+                self.calls[self.state.step, entry.call.id] = self._requested[entry.call.id] = entry.call
             case WriteBegan():
                 self.writes.append(Write(self.state.step, entry, at))
             case Stepped():
@@ -349,6 +360,7 @@ class RunRecord:
                 self.waiting = entry
             case Answered():
                 self.waiting = None
+                self._requested.pop(entry.call, None)
             case Asked():
                 self._approvals[entry.approval.token] = entry.approval
             case Decided():
@@ -382,10 +394,7 @@ class RunRecord:
             self.state = execution.version1.ending_state
         for token in list(self._approvals):
             self._apply(Decided(Verdict(token, False, "")), execution.last_event_at)
-        calls = open_calls(self.conversation.messages)
-        if execution.start and execution.start.call and not self.ended:
-            calls = [execution.start.call]
-        if calls and self.opening:
+        if (calls := self.open_calls) and self.opening:
             for entry in closing_entries(execution, calls, self.opening.manifest):
                 self._apply(entry, execution.last_event_at)
 

@@ -8,7 +8,6 @@ from time import monotonic
 from temporalio.client import Client
 
 from ..core.journal import Ended
-from ..core.messages import open_calls
 from ..core.protocol import FindRepeat
 from .read import read_run
 from .record import RunRecord, Write
@@ -109,7 +108,7 @@ def _by_a_fallback(run: RunRecord, failed: FindRepeat) -> str:
     for write in others:
         if verb := _verb(write):
             return f"{write.began.tool} {verb} this write in its place, in step {write.step}"
-    is_open = run.running and any(call.id == failed.call for call in open_calls(run.conversation.messages))
+    is_open = run.running and any(call.id == failed.call for call in run.open_calls)
     tools = run.opening.manifest.tools if run.opening else {}
     for receipt in run.receipts if is_open else ():
         fallback = tools.get(receipt.fallback or "")

@@ -57,6 +57,8 @@ def account_of_reset(record: RunRecord) -> str:
 
 
 def remedy_of_reset(record: RunRecord) -> str:
+    if record.start.serves:
+        return "Its MCP client has to connect again"
     if record.start.call:
         return "`timeward exec` makes its call again"
     return f"`timeward resume {shlex.quote(record.id)}` forks it at that step"

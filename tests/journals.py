@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
-from timeward.core.journal import Answered, Ended, Replied, Stepped, source_of
+from timeward.core.journal import Answered, Ended, Replied, Requested, Stepped, source_of
 from timeward.core.protocol import RUN_WORKFLOW
 from timeward.history.read import UnreadableError, read_run
 from timeward.history.record import RunRecord
@@ -47,6 +47,8 @@ def _check_results(record):
         for entry in execution.entries:
             if isinstance(entry, Replied):
                 asked.update(call.id for call in execution.activities[entry.source].outcome.reply.calls)
+            elif isinstance(entry, Requested):
+                asked[entry.call.id] += 1
             elif isinstance(entry, Answered):
                 answered[entry.call] += 1
                 # No model asks for the check of `done_when`.

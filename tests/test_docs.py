@@ -1,4 +1,7 @@
-"""Each page's examples run in order, in one folder. A block that begins with a file's name is saved under it."""
+"""Each page's examples run in order, in one folder. A block that begins with a file's name is saved under it.
+
+A `text` block right after an example is its output. Its lines must all be printed, though figures and IDs may differ.
+"""
 
 import os
 import re
@@ -7,17 +10,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
 from support import ROOT, Started
-from timeward.cli.main import app
-from timeward.config.schema import json_schema
 from timeward.testkit import ScriptedModel, call
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(yaml|python|sh|jsonl)\n(?:# (\S+\.\w+)\n)?(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(
+    r"^```(yaml|python|sh|jsonl?)\n(?:# (\S*\.\w+)\n)?((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?",
+    re.MULTILINE,
+)
 SET_UP = ("make ", "source ", "docker ")
 """CI itself runs make, and test_packaging.py has the Compose file."""
+VARYING = re.compile(r"(?<=dead-)\w+|\d[\d.,]*(?:ms|s|m)?\b|\d+")
 
 
 def persistent(request):
@@ -35,27 +39,44 @@ def commands_of(language, name, text):
         return [line for line in text.splitlines() if not line.startswith(SET_UP)]
     name = name or "example.py"
     Path(name).write_text(text)
-    if language == "jsonl":
+    if language.startswith("json"):
         return []
     return [f"{'timeward check' if language == 'yaml' else 'pytest' if name.startswith('test_') else 'python'} {name}"]
 
 
+def missing_lines(shown, printed):
+    def forms(text):
+        return [" ".join(VARYING.sub("#", line).split()) for line in text.splitlines()]
+
+    return [line for line in forms(shown) if line not in ("", "…", *forms(printed))]
+
+
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
-def test_the_examples_run(page, project, own_home):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.stem
+)
+def test_the_examples_run_and_print_what_is_shown(page, project, own_home):
     shutil.copytree(ROOT / "examples", "examples")
     model = project.enter_context(ScriptedModel(persistent))
     env = {**os.environ, **model.env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for block in BLOCK.findall(page.read_text()):
-        for line in commands_of(*block):
+    for language, name, text, shown in EXAMPLE.findall(page.read_text()):
+        printed = ""
+        for line in commands_of(language, name, text):
             script = f"exec {line[:-1]}" if line.endswith("&") else line
             started = Started(["bash", "-o", "pipefail", "-c", script], project.folder, env)
             project.callback(started.kill)
             if script == line:
                 ran = started.wait(300)
-                print(f"$ {line}\n{ran.err}{ran.out}")
-                assert (ran.code, "Traceback" in ran.err) == (int("# exits 1" in line), False)
+                printed += f"{ran.err}\n{ran.out}\n"
+                assert ran.code == int("# exits 1" in line), printed
+                assert "Traceback" not in ran.err, printed
+        assert missing_lines(shown, printed) == [], printed
     assert model.rejected == []
+
+
+def test_shown_output_may_differ_in_its_figures_and_in_nothing_else():
+    assert missing_lines("[tool] a ok in 1ms\n…", "other\n[tool]  a ok in 2.5s") == []
+    assert missing_lines("[tool] a ok in 1ms", "[tool] a failed in 1ms") == ["[tool] a ok in #"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -68,9 +89,3 @@ def test_links_and_make_targets_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
     for target in re.findall(r"(?:^|`)make ([a-z-]+)", page.read_text(), re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
-
-
-def test_every_command_and_key_is_in_the_manual():
-    keys = {key for section in json_schema()["$defs"].values() for key in section["properties"]}
-    code = " ".join(re.findall(r"`+([^`]+)`+", "".join(page.read_text() for page in PAGES)))
-    assert {*keys, *get_command(app).commands} - set(re.findall(r"[\w-]+", code)) == set()

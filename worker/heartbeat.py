@@ -14,7 +14,7 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..activities.running import RunningAttempt
-from ..workflows.cancels import listeners
+from ..workflows.nearby import listeners
 from ..workflows.payloads import pack
 
 _QUICKEST_S = 0.3
@@ -81,7 +81,7 @@ class Heartbeat:
         wanted = _BILLED_S if self._billed else max(_QUICKEST_S, Heartbeat._beating / _BEATS_A_SECOND)
         return min(self._timeout_s / 3, wanted)
 
-    def _hurry(self) -> None:
+    def _hurry(self, _: object) -> None:
         """Beat quickly for a while, since the server is about to have a cancel for this attempt."""
         if self._key in listeners:
             self._hurried_beats = _HURRIED_BEATS

@@ -15,6 +15,7 @@ from .model import ask_model
 from .payloads import workflow_input
 from .reset import unless_reset
 from .run import Run
+from .serving import serve_calls
 from .step import Turn, run_calls, run_own_call
 
 _MOST_CUT_OFFS = 5
@@ -28,7 +29,8 @@ class AgentWorkflow:
     @workflow.run
     async def run(self, start: RawValue) -> RawValue:
         lifecycle = Lifecycle(as_fired(workflow_input(Start, start), workflow.info().workflow_id, started_ms()))
-        return lifecycle.close(await to_the_end(unless_reset(lifecycle.run, lifecycle.live(_loop))))
+        loop = serve_calls if lifecycle.start.serves else _loop
+        return lifecycle.close(await to_the_end(unless_reset(lifecycle.run, lifecycle.live(loop))))
 
 
 async def _loop(run: Run, lifecycle: Lifecycle) -> Ended | None:

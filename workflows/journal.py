@@ -22,8 +22,8 @@ from ..core.protocol import (
     Work,
     execution_tag,
 )
-from .cancels import mention_cancel
 from .clock import cancel_requested, sleep_unless
+from .nearby import mention
 from .payloads import Pages, pack
 
 ONCE = RetryPolicy(maximum_attempts=1)
@@ -184,7 +184,7 @@ class Journal:
             await _next_task()
         if not handle.done():
             handle.cancel()
-            mention_cancel(str(request.number))
+            mention((workflow.info().run_id, str(request.number)))
             await workflow.wait_condition(handle.done)
         return self._result(request, handle)
 

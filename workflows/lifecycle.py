@@ -58,6 +58,8 @@ class Lifecycle:
         if start.loosen and start.rollover:
             self.run.mailbox.put(start.loosen)
         self.run.mailbox.nudges = start.nudges
+        self.run.mailbox.requests += start.requests
+        self.run.mailbox.last_request = start.last_request
         self.run.mailbox.listen()
         self._is_open = False
         self._opened_bytes = 0
@@ -123,7 +125,8 @@ class Lifecycle:
         mailbox = self.run.mailbox
         if ended:
             return ended.stop_reason == "end_turn" and not self.start.call and bool(mailbox.messages)
-        return cancel_requested() or any(call.id in mailbox.cancelled_calls for call in self.turn.open)
+        calls = (*self.turn.open, *(request.call for request in mailbox.requests))
+        return cancel_requested() or mailbox.hung_up or any(call.id in mailbox.cancelled_calls for call in calls)
 
     async def _begin(self) -> None:
         start = self.start
@@ -167,9 +170,9 @@ class Lifecycle:
         self._opened_bytes = workflow.info().get_current_history_size()
         self._borrows_since = now_ms() if opening.borrowed else None
         if not start.rollover:
-            run.note(self._fresh_limits())
+            run.note(self.fresh_limits())
 
-    def _fresh_limits(self) -> Granted:
+    def fresh_limits(self) -> Granted:
         manifest = self.run.manifest
         granted = Granted(steps=manifest.max_steps, time_ms=manifest.task_timeout_ms, allowance=manifest.allowance)
         if not (caller := self.start.caller):
@@ -217,6 +220,8 @@ class Lifecycle:
             rollover=True,
             messages=tuple(run.mailbox.messages),
             nudges=run.mailbox.nudges,
+            requests=tuple(run.mailbox.requests),
+            last_request=run.mailbox.last_request,
             settlements=(),
             redrives=tuple(starmap(Redriving, run.mailbox.redriving.items())),
             loosen=run.mailbox.loosen,

@@ -9,7 +9,18 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from ..core.journal import Verdict
-from ..core.protocol import SIGNAL_NAMES, CancelCall, Forked, Nudge, Redriving, Relay, Settlement, Signal
+from ..core.protocol import (
+    SIGNAL_NAMES,
+    CallRequest,
+    CancelCall,
+    Forked,
+    HangUp,
+    Nudge,
+    Redriving,
+    Relay,
+    Settlement,
+    Signal,
+)
 from ..core.signals import REPLIES, Approvals, Discard, Loosen, Redrive, RefusedError, Send, check_call, read_signal
 from .payloads import PAGE_SIGNAL, Pages, pack
 
@@ -54,6 +65,9 @@ class Mailbox:
         self.redriving: dict[str, tuple[str, ...]] = {}
         """By dead letter, the digests of writes that a redrive may be making, until the model is told of that."""
         self.loosen: Loosen | None = None
+        self.requests: list[CallRequest] = []
+        self.last_request = 0
+        self.hung_up = False
         self.nudges = 0
         """The messages that wait for a caller, until this run has answered it."""
 
@@ -92,7 +106,12 @@ class Mailbox:
                 self.redriving[signal.dead_letter] = signal.digests
             case Nudge():
                 self.nudges += 1
-            case Forked():
+            case CallRequest() if signal.call_number > self.last_request:
+                self.last_request = signal.call_number
+                self.requests.append(signal)
+            case HangUp():
+                self.hung_up = True
+            case Forked() | CallRequest():
                 pass
 
     def _handler(self, name: str) -> Callable[..., None]:

@@ -31,6 +31,7 @@ from .clock import cancel_requested, now_ms, sleep_unless
 from .display import Display
 from .journal import UNTIL_DONE, ActivityOptions, Journal
 from .mailbox import Mailbox
+from .nearby import mention
 from .page import awaited_person, literal
 
 PICKUP_MS = 15_000
@@ -90,6 +91,7 @@ class Run:
         """Add an entry to the journal, and apply it to the state."""
         self.journal.add(entry)
         self.state = self.state.apply(entry)
+        mention(self.id, entry)
         if isinstance(entry, Asked | Decided):
             self.mailbox.approvals.apply(entry)
             self.show()
@@ -225,6 +227,7 @@ class Run:
 
     def _take_up(self, opening: Opening, number: int) -> None:
         self.opening = opening
+        mention(self.id, opening)
         self.journal.opening = (number, opening.revision.digest)
         if opening.indexed:
             self.display.use_index()

@@ -16,7 +16,7 @@ lazy from wcmatch import glob as globs
 from ...config.functions import ToolContext
 from ...core.errors import InvalidInputError, ToolError
 from ...core.mask import Mask, with_mask_note
-from ..workspace.git import git, is_in_repository, tracked_though_ignored
+from ..workspace.git import git, is_in_repository, tracked_links, tracked_though_ignored
 from .file_access import FileRules, is_hidden, opened, to_read
 from .lines import BLOCK_BYTES, as_text, is_binary, next_line, skip_lines
 
@@ -27,7 +27,6 @@ _SKIPPED_FOLDERS = (".git", ".venv", "node_modules", "__pycache__")
 _READS_OTHERWISE = re.compile(r"\\[<>]|\[[^\]]*(\[|&&|--|~~)|\(\?[a-zA-Z-]*[xa]")
 """Syntax that ripgrep takes, with another meaning than Python's. It refuses all else that is Python's alone."""
 _RIPGREP = ("--no-config", "--hidden", "--no-ignore-dot", "--no-messages", "--null", "--glob=!.git")
-_AS_PYTHON_READS = ("--crlf", "--text", "--encoding=utf-8")
 _TO_FIND_FILES = 0.7
 _TO_READ_THEM = 0.85
 """The shares of its time after which a search gives up on each."""
@@ -94,7 +93,7 @@ class _Searcher:
         self._root = root
         self._expression = expression
         self._context = context
-        self._filter = None if _READS_OTHERWISE.search(expression.pattern) else expression.pattern
+        self._filter = _filter_for(expression.pattern)
 
     def lines(self, glob: str) -> Iterator[str]:
         """What the model is shown: the matching lines, or with no pattern the names of the files."""
@@ -115,28 +114,29 @@ class _Searcher:
             return iter([self._root])
         fits = globs.compile(glob, flags=globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.MATCHBASE).match
         above = os.path.relpath(self._root, self._workspace)
-        names = self._by_ripgrep() if self._rules.ripgrep else _all_names(self._root, self._workspace)
+        names = self._by_ripgrep() if self._rules.ripgrep else None
+        if names is None:
+            names = _all_names(self._root, self._workspace)
         return (self._root / name for name in names if glob == "*" or fits(name) or fits(f"{above}/{name}"))
 
-    def _by_ripgrep(self) -> list[str]:
-        """The names, below the root, of the files that may match."""
+    def _by_ripgrep(self) -> list[str] | None:
+        """The names, below the root, of the files that may match. None if ripgrep has failed."""
         options = list(_RIPGREP)
         # In a folder that git ignores as a whole, the model means the files that are there.
         if not is_in_repository(self._root) or not self._ripgrep(*options, "--files", "--quiet")[0]:
             options += ["--no-ignore", *(f"--glob=!{name}/" for name in _SKIPPED_FOLDERS)]
         with ThreadPoolExecutor(1) as beside:
             tracked = beside.submit(tracked_though_ignored, self._root, self._workspace)
-            listed = None
-            if self._filter:
-                listed = self._ripgrep(*options, *_AS_PYTHON_READS, "--files-with-matches", f"--regexp={self._filter}")[
-                    1
-                ]
+            links = beside.submit(tracked_links, self._root, self._workspace)
+            listed = self._ripgrep(*options, "--files-with-matches", *self._filter)[1] if self._filter else None
             if listed is None:
-                listed = self._ripgrep(*options, "--files")[1] or b""
-        return sorted({*map(os.fsdecode, listed.split(b"\0")[:-1]), *tracked.result()})
+                listed = self._ripgrep(*options, "--files")[1]
+        if listed is None:
+            return None
+        return sorted({*map(os.fsdecode, listed.split(b"\0")[:-1]), *tracked.result(), *links.result()})
 
     def _ripgrep(self, *arguments: str) -> tuple[bool, bytes | None]:
-        """Whether it has found anything, and what it has printed. That is None if it refuses the pattern."""
+        """Whether it has found anything, and what it has printed. That is None if it has failed."""
         assert self._rules.ripgrep
         try:
             ran = subprocess.run(
@@ -153,14 +153,21 @@ class _Searcher:
         except ValueError:
             # The pattern holds a NUL, which no argument can.
             return False, None
-        return ran.returncode == 0, None if ran.stderr and not ran.stdout else ran.stdout
+        has_failed = ran.returncode < 0 or (ran.stderr and not ran.stdout)
+        return ran.returncode == 0, None if has_failed else ran.stdout
 
     def _first_line(self, file: Path) -> int:
         """A line before which a file has no match, or 0 if it has none at all. ripgrep is asked about a large one."""
         if not (self._rules.ripgrep and self._filter) or file.stat().st_size < BLOCK_BYTES:
             return 1
-        command = [self._rules.ripgrep, "--no-config", *_AS_PYTHON_READS, "--line-number"]
-        command += ["--max-count=1", "--max-columns=1", "--no-mmap", f"--regexp={self._filter}"]
+        command = [
+            self._rules.ripgrep,
+            "--no-config",
+            "--line-number",
+            "--max-count=1",
+            "--max-columns=1",
+            *self._filter,
+        ]
         with opened(file) as content, suppress(ValueError):
             ran = subprocess.run(command, stdin=content, capture_output=True, check=False)
             return 0 if ran.returncode == 1 else int(ran.stdout.partition(b":")[0])
@@ -194,6 +201,14 @@ class _Searcher:
                     yield shown(number, line, match)
                 else:
                     before.append((number, line))
+
+
+def _filter_for(pattern: str) -> list[str]:
+    """The arguments with which ripgrep finds each line that Python would. There are none if it might not."""
+    if not pattern or _READS_OTHERWISE.search(pattern):
+        return []
+    # With --crlf, a dot does not match a lone carriage return.
+    return ["--text", "--encoding=utf-8", *(["--crlf"] if "$" in pattern else []), f"--regexp={pattern}"]
 
 
 def _all_names(root: Path, workspace: Path) -> Iterator[str]:

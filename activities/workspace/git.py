@@ -42,5 +42,13 @@ def tracked_though_ignored(folder: Path, workspace: Path) -> list[str]:
     return []
 
 
+def tracked_links(folder: Path, workspace: Path) -> list[str]:
+    """The symbolic links below a folder of the workspace that its repository has."""
+    with suppress(OSError):
+        listed = git("ls-files", "-zs", cwd=folder, workspace=workspace) if is_in_repository(folder) else b""
+        return [os.fsdecode(line.partition(b"\t")[2]) for line in listed.split(b"\0") if line.startswith(b"120000")]
+    return []
+
+
 def is_in_repository(folder: Path) -> bool:
     return any(os.path.lexists(one / ".git") for one in (folder, *folder.parents))

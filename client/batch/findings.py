@@ -1,16 +1,18 @@
 """What a finished run says of the tools and the model that it depends on."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from ...core.attempt import MODEL_ROLES
 from ...core.breaker import NO_ANSWER
-from ...core.manifest import ON_END_CALL, WAITING_KINDS, server_of
+from ...core.manifest import ON_END_CALL, WAITING_KINDS, Kind, server_of
 from ...core.outcome import Call
 from ...core.receipt import Receipt
 from ...history.family import Family
 from ...history.record import RunRecord
 
 MODEL = "the model"
+_SERVER_ERROR = 500
 _NOT_DEPENDENCIES = ("builtin", "agent", *WAITING_KINDS)
 
 
@@ -22,7 +24,7 @@ class Finding:
     call: Call | None = None
     """Of the agent's own tool. None for the model, an MCP server, or a sub-agent's tool."""
     may_be_its_input: bool = False
-    """It timed out, which a slow request does too."""
+    """One odd request can fail in this way too, as with a timeout or an HTTP 500."""
 
 
 @dataclass
@@ -41,48 +43,77 @@ def findings_of(family: Family) -> Findings:
     findings = Findings()
     for member in family.members:
         record = member.record
-        _add_tools(findings, record, prefix="/".join((*record.agent[1:], "")))
+        _add_tools(findings, record)
         _add_model(findings, record)
         # A sub-agent's run that is no longer kept may have made any write.
         findings.has_written |= len(member.sub_runs) < len(record.sub_runs) or _has_written(member)
     return findings
 
 
-def _add_tools(findings: Findings, record: RunRecord, prefix: str) -> None:
+def retrying_since(family: Family) -> tuple[str, int] | None:
+    """The dependency that an open run, or one of its sub-agents, is retrying, and since when."""
+    for record in (member.record for member in family.members if member.record.running):
+        failed = list(takewhile(lambda receipt: receipt.failure in NO_ANSWER, reversed(record.receipts)))
+        if failed and failed[0].decision == "retry":
+            name = MODEL if failed[0].role in MODEL_ROLES else failed[0].tool
+            return _name_of(record, name), failed[-1].started_at
+    return None
+
+
+def _name_of(record: RunRecord, dependency: str) -> str:
+    return "/".join((*record.agent[1:], dependency))
+
+
+def _add_tools(findings: Findings, record: RunRecord) -> None:
     tools = record.opening.manifest.tools if record.opening else {}
+    standings = record.state.standings
     last = {receipt.tool: receipt for receipt in record.receipts if receipt.role == "call"}
     for server in {server_of(tool.name) for tool in tools.values() if tool.kind == "mcp"}:
-        findings.answered[prefix + server] = Finding(record.executions[0].started_at)
-    for name, standing in record.state.standings.items():
-        if name in tools and tools[name].kind in _NOT_DEPENDENCIES:
+        findings.answered[_name_of(record, server)] = Finding(record.executions[0].started_at)
+    for server in standings.keys() - tools.keys() - last.keys():
+        findings.unanswered[_name_of(record, server)] = Finding(record.last.started_at)
+    for tool in last.keys() & tools.keys():
+        receipt = last[tool]
+        name = _name_of(record, tool)
+        call = None if record.agent[1:] else record.calls.get((receipt.step, receipt.tool_use_id))
+        is_dependency = tools[tool].kind not in _NOT_DEPENDENCIES
+        has_answered = receipt.result == "ok" or bool(receipt.fallback and standings.get(tool) == "fallback")
+        if not has_answered and is_dependency and _is_an_outage(receipt):
+            findings.unanswered[name] = _unanswered(receipt, call)
             continue
-        if not (receipt := last.get(name)):
-            findings.unanswered[prefix + name] = Finding(record.last.started_at)
-            continue
-        call = None if prefix else record.calls.get((receipt.step, receipt.tool_use_id))
-        if standing != "unanswered":
-            findings.answered[prefix + name] = Finding(receipt.started_at, call)
-        elif _is_an_outage(receipt):
-            findings.unanswered[prefix + name] = _unanswered(receipt, call)
-        else:
-            findings.refused.append(prefix + name)
+        if is_dependency and (has_answered or receipt.failure == "tool_error"):
+            findings.answered[name] = Finding(receipt.started_at, call)
+        if not has_answered and _went_without(record, receipt, tools[tool].kind):
+            findings.refused.append(name)
+
+
+def _went_without(record: RunRecord, failed: Receipt, kind: Kind) -> bool:
+    """Whether a tool's last failure has left the run without it. Most often a tool that says no has answered."""
+    if failed.failure in ("denied", None) or failed.outcome_unknown or record.state.only_errors:
+        return True
+    return kind != "builtin" and record.state.standings.get(failed.tool) == "unanswered"
 
 
 def _add_model(findings: Findings, record: RunRecord) -> None:
     receipts = [receipt for receipt in record.receipts if receipt.role in MODEL_ROLES]
-    if receipts and receipts[-1].result == "ok":
-        findings.answered[MODEL] = Finding(receipts[-1].started_at)
-    elif receipts and record.stop_reason in ("model_error", "task_timeout") and _is_an_outage(receipts[-1]):
-        findings.unanswered[MODEL] = _unanswered(receipts[-1], None)
+    if not receipts:
+        return
+    last = receipts[-1]
+    if last.result == "ok":
+        findings.answered[_name_of(record, MODEL)] = Finding(last.started_at)
+    # A key or a quota that has run out would fail every task.
+    elif record.stop_reason in ("model_error", "task_timeout") and (_is_an_outage(last) or last.failure == "permanent"):
+        findings.unanswered[_name_of(record, MODEL)] = _unanswered(last, None)
 
 
 def _is_an_outage(receipt: Receipt) -> bool:
-    ran_out_of_time = receipt.failure == "timeout" and receipt.budget.cut
-    return receipt.failure in (*NO_ANSWER, "worker_lost") and not ran_out_of_time
+    ran_out_of_time = receipt.failure == "timeout" and (receipt.budget.cut or receipt.spared)
+    is_server_error = (receipt.status or 0) >= _SERVER_ERROR
+    return (receipt.failure in (*NO_ANSWER, "worker_lost") or is_server_error) and not ran_out_of_time
 
 
 def _unanswered(receipt: Receipt, call: Call | None) -> Finding:
-    return Finding(receipt.started_at, call, may_be_its_input=receipt.result == "timed_out")
+    return Finding(receipt.started_at, call, may_be_its_input=receipt.failure not in ("unavailable", "rate_limited"))
 
 
 def _has_written(member: Family) -> bool:

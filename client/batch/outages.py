@@ -43,6 +43,9 @@ class Outages:
             if not self.has_answered_since(name, finding.at):
                 self._unanswered.setdefault(name, {})[task] = finding
 
+    def forget(self, name: str) -> None:
+        self._unanswered.pop(name, None)
+
     def has_answered_since(self, name: str, at: int) -> bool:
         return self._answered_at.get(name, 0) > at
 

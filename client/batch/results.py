@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
@@ -35,15 +34,13 @@ class TaskResult[Output = Any]:
     error: str = ""
     lacked: tuple[str, ...] = ()
     """The tools that its answer had to do without."""
+    task_digest: str
+    """Tells whether the task with this `id` is still the same one."""
 
     @property
     def ok(self) -> bool:
         """Whether it is done, and had all its tools."""
         return self.stop_reason == "end_turn" and not self.lacked
-
-
-def new_batch_id() -> str:
-    return uuid4().hex[:8]
 
 
 class ResultFile(ExitStack):
@@ -69,11 +66,11 @@ class ResultFile(ExitStack):
         self.enter_context(FileLock(lock, timeout=0, thread_local=False))
         self.callback(lock.unlink, missing_ok=True)
 
-    def batch_id(self) -> str:
+    def batch_id(self, new_id: str) -> str:
         """The same until `finish`, so that a batch that is run again finds its runs."""
         if not (self._id_file.exists() and self._id_file.read_text().strip()):
             with self._id_file.open("w") as file:
-                file.write(f"{new_batch_id()}\n")
+                file.write(f"{new_id}\n")
                 file.flush()
                 os.fsync(file.fileno())
         return self._id_file.read_text().strip()
@@ -85,8 +82,9 @@ class ResultFile(ExitStack):
             try:
                 if line.strip():
                     yield wire.convert(TaskResult[Any], json.loads(line))
-            except ValueError:
-                if line.endswith(b"\n") or not _LINE_START.startswith(line[: len(_LINE_START)]):
+            except ValueError as error:
+                is_unfinished = isinstance(error, json.JSONDecodeError) and not line.endswith(b"\n")
+                if not is_unfinished or not _LINE_START.startswith(line[: len(_LINE_START)]):
                     raise TimewardError(f"{self.path}:{number}: not a batch's result; name another output") from None
                 self._file.truncate(self._file.seek(-len(line), os.SEEK_END))
                 return

@@ -2,42 +2,39 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Iterable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from time import monotonic, time
 from typing import Any
+from uuid import uuid4
 
 from ...config.definition import Definition
 from ...config.prices import has_price
 from ...core.duration import format_duration, parse_duration
 from ...core.errors import TimewardError
-from ...core.placement import Placement
 from ...core.terminal import dollars, listed
-from ...history.dead_letters import status_of
-from ...history.family import Family, read_family
-from ...history.result import result_of
 from ..hosting import Hosting
-from ..runs import Runs
-from ..service import has_standing_worker
 from ..starts import id_prefix
-from .findings import Findings, findings_of
+from .jobs import Job, TaskRuns
 from .outages import Outages, Sample
-from .results import ResultFile, TaskResult, new_batch_id
-from .tasks import Task, TaskLike, TaskStore
+from .results import ResultFile, TaskResult
+from .tasks import TaskLike, TaskStore
 
 CONCURRENCY = 8
 MAX_PAUSE = "15m"
 _MOST_AT_ONCE = 1000
-_FAIR_TRIES = 2
-"""How often a task is run again after its tool has answered others, before the failure counts as the task's own."""
+_TICK_S = 0.1
+_LOOK_EVERY_S = 10
+_FIRST_DOUBT_S = 90
+_DOUBT_EVERY_S = 300
 _FIRST_PROBE_S = 1
 _PROBE_A_CALL_S = 15
 _PROBE_A_TASK_S = 60
 """The longest waits between two probes of each kind. One that is a task costs tokens."""
 
 _Work = Coroutine[Any, Any, TaskResult[Any] | None]
+_Running = asyncio.Task[TaskResult[Any] | None]
 
 
 class BatchStoppedError(TimewardError):
@@ -58,16 +55,21 @@ class Tally:
     """The dependencies that it waits for."""
 
 
-@dataclass(frozen=True)
-class _Job:
-    """A task, and the runs that it has had."""
+@dataclass(kw_only=True)
+class _Pause:
+    """One wait for dependencies that are down."""
 
-    task: Task
-    runs: int = 0
-    cost_usd: float | None = None
-    fair_tries: int = 0
-    findings: Findings | None = None
-    """Of its last run."""
+    began_at: float
+    probe_at: float
+    probes: int = 0
+    new_tasks: int = 0
+    probe: _Running | None = None
+    job: Job | None = None
+    """The task that the latest probe runs, if it is one."""
+
+    @property
+    def is_probing(self) -> bool:
+        return bool(self.probe and not self.probe.done())
 
 
 class Batch:
@@ -80,25 +82,21 @@ class Batch:
         self.tally = Tally()
         self._agent = hosting.definition
         _check_limits(self._agent, concurrency, max_cost)
-        self._runs = Runs.on(hosting.sibling())
+        self._task_runs = TaskRuns(hosting.sibling(), deps)
         self._concurrency = concurrency
         self._max_cost = max_cost
         try:
             self._max_pause_s = parse_duration(str(max_pause)) / 1000
         except ValueError as error:
             raise TimewardError(f"the longest pause: {error}") from None
-        self._deps = deps
-        self._id = new_batch_id()
-        self._began_at = round(time() * 1000)
-        self._placement: Placement | None = None
         self._outages = Outages()
-        self._waiting: list[_Job] = []
+        self._waiting: list[Job] = []
         """Those whose last run lacked a dependency."""
-        self._running: set[asyncio.Task[TaskResult[Any] | None]] = set()
-        self._paused_at: float | None = None
-        self._probe: asyncio.Task[TaskResult[Any] | None] | None = None
-        self._probes = 0
-        self._probe_at = 0.0
+        self._running: set[_Running] = set()
+        self._pause: _Pause | None = None
+        self._retrying: list[str] = []
+        """The dependencies that all the runs under way were last seen to retry."""
+        self._look_at = monotonic() + min(_LOOK_EVERY_S, self._max_pause_s)
         self._stop: BaseException | None = None
         """Why no more is started."""
 
@@ -113,8 +111,8 @@ class Batch:
             self._pending = store.pending()
             self._next_task = next(self._pending, None)
             if self._next_task:
-                self._id = file.batch_id() if file else self._id
-                await self._find_workers(stack)
+                new_id = f"{id_prefix(self._agent.name)}-{uuid4().hex[:8]}"
+                await stack.enter_async_context(self._task_runs.served(file.batch_id(new_id) if file else new_id))
             stack.push_async_callback(self._cancel)
             while self._start_what_may():
                 for result in await self._finished():
@@ -131,7 +129,7 @@ class Batch:
         for result in file.earlier():
             if not (task := store.mark_done(result.id)):
                 continue
-            if task.digest not in result.run:
+            if task.digest != result.task_digest:
                 remedy = "give each task an id that stays, remove that line, or name another output"
                 raise TimewardError(f'{file.path} has a result of another task with the id "{result.id}"; {remedy}')
             self._count(result)
@@ -141,13 +139,6 @@ class Batch:
     def _count(self, result: TaskResult[Any]) -> None:
         self.tally.done += 1
         self.tally.failed += not result.ok
-
-    async def _find_workers(self, stack: AsyncExitStack) -> None:
-        hosting = self._runs.hosting
-        await stack.enter_async_context(hosting.kept_warm())
-        standing = await hosting.standing_placement_for(self._agent)
-        if self._deps is None and await has_standing_worker(hosting, standing):
-            self._placement = standing
 
     async def _cancel(self) -> None:
         for running in self._running:
@@ -159,32 +150,48 @@ class Batch:
     def _start_what_may(self) -> bool:
         """Returns False once the batch is over."""
         while not self._outages.down and self._has_room() and (job := self._next_job()):
-            self._paused_at = None
+            self._pause = None
             self._start(self._run(job))
-        awaited = self._awaited()
-        self.tally.paused_for = tuple(awaited)
-        if awaited:
-            self._pause(awaited)
+        if awaited := self._awaited():
+            self._pause = self._pause or _Pause(began_at=monotonic(), probe_at=monotonic() + _FIRST_PROBE_S)
+            self._sit_out(self._pause, awaited)
         else:
-            self._paused_at = None
+            self._pause = None
+        self.tally.paused_for = tuple(awaited or self._retrying)
         return bool(self._running or (awaited and not self._stop))
 
-    def _start(self, work: _Work) -> asyncio.Task[TaskResult[Any] | None]:
+    def _start(self, work: _Work) -> _Running:
         task = asyncio.create_task(work)
         self._running.add(task)
         return task
 
     async def _finished(self) -> list[TaskResult[Any]]:
-        """Wait for a run to end, but during a pause only briefly."""
+        """Wait a moment for runs to end."""
         if not self._running:
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_TICK_S)
             return []
-        timeout = 0.1 if self._paused_at else None
-        ended, self._running = await asyncio.wait(self._running, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        ended, self._running = await asyncio.wait(self._running, timeout=_TICK_S, return_when=asyncio.FIRST_COMPLETED)
         for task in ended:
             # The other runs may finish first, since to cancel them would waste their work.
             self._stop = self._stop or task.exception()
+        if ended:
+            self._retrying = []
+            self._look_at = monotonic() + min(_LOOK_EVERY_S, self._max_pause_s)
+        elif monotonic() > self._look_at:
+            await self._look_at_runs()
         return [result for task in ended if not task.exception() and (result := task.result())]
+
+    async def _look_at_runs(self) -> None:
+        """A run may retry for an hour before it ends. While all do, the batch is paused just the same."""
+        retrying = await self._task_runs.retrying()
+        self._retrying = list(retrying)
+        self._look_at = monotonic() + min(_LOOK_EVERY_S, max(1, self._max_pause_s))
+        if retrying and time() - max(retrying.values()) / 1000 > self._max_pause_s:
+            raise self._too_long(self._retrying)
+
+    def _too_long(self, awaited: list[str]) -> BatchStoppedError:
+        down = f"{listed(awaited)} has not answered for {format_duration(self._max_pause_s * 1000)}"
+        return BatchStoppedError(f"{down}; run the batch again once that is back")
 
     def _has_room(self) -> bool:
         """Whether one more run may start. Each that is under way is expected to cost the mean so far."""
@@ -194,16 +201,16 @@ class Batch:
         if self._max_cost is None:
             return True
         # Until one has ended, nothing is known of what a task costs.
-        is_known = tally.done or self._waiting
-        expected = tally.cost_usd / max(1, tally.done + len(self._waiting)) * (len(self._running) + 1)
-        if tally.cost_usd + expected <= self._max_cost and (is_known or not self._running):
+        ended = tally.done + len(self._waiting)
+        expected = tally.cost_usd / max(1, ended) * (len(self._running) + 1)
+        if tally.cost_usd + expected <= self._max_cost and (ended or not self._running):
             return True
         if not self._running:
             spent = f"{dollars(tally.cost_usd)} is spent, and one more task would pass {dollars(self._max_cost)}"
             self._stop = BatchStoppedError(f"{spent}; run it again with a higher limit to go on")
         return False
 
-    def _next_job(self) -> _Job | None:
+    def _next_job(self) -> Job | None:
         """One whose dependencies are back, or else a new one."""
         for job in self._waiting:
             if not self._lacked_by(job):
@@ -211,149 +218,86 @@ class Batch:
                 return replace(job, fair_tries=job.fair_tries + 1)
         return self._new_job()
 
-    def _new_job(self) -> _Job | None:
+    def _new_job(self) -> Job | None:
         if not (task := self._next_task):
             return None
         self._next_task = next(self._pending, None)
-        return _Job(task)
+        return Job(task)
 
-    def _lacked_by(self, job: _Job) -> list[str]:
+    async def _run(self, job: Job) -> TaskResult[Any] | None:
+        """Give a task its next run. Returns None if it is to have another, once its dependencies are back."""
+        after, result = await self._task_runs.advance(job)
+        self.tally.cost_usd += (after.cost_usd or 0) - (job.cost_usd or 0)
+        self._outages.learn(str(job.task.id), job.task.context, after.findings)
+        if result:
+            return result
+        self._waiting.append(after)
+        return None
+
+    def _lacked_by(self, job: Job) -> list[str]:
         """The dependencies that have answered nobody since they failed this one."""
-        unanswered = job.findings.unanswered if job.findings else {}
+        unanswered = job.findings.unanswered
         return [name for name, one in unanswered.items() if not self._outages.has_answered_since(name, one.at)]
 
     def _awaited(self) -> list[str]:
         """The dependencies that keep the batch from going on."""
         if self._next_task:
             return self._outages.down
-        lacked = [name for job in self._waiting for name in self._lacked_by(job)]
-        return list(dict.fromkeys((*self._outages.down, *lacked))) if self._waiting else []
+        probing = self._pause.job if self._pause and self._pause.is_probing else None
+        waiting = [*self._waiting, *filter(None, [probing])]
+        lacked = [name for job in waiting for name in self._lacked_by(job)]
+        return list(dict.fromkeys((*self._outages.down, *lacked))) if waiting else []
 
     # During a pause.
 
-    def _pause(self, awaited: list[str]) -> None:
-        now = monotonic()
-        if self._paused_at is None:
-            self._paused_at = now
-            self._probes = 0
-            self._probe_at = now + _FIRST_PROBE_S
-        elif self._probe and not self._probe.done():
+    def _sit_out(self, pause: _Pause, awaited: list[str]) -> None:
+        if pause.is_probing:
             return
-        elif now - self._paused_at > self._max_pause_s:
-            down = f"{listed(awaited)} has not answered for {format_duration(self._max_pause_s * 1000)}"
-            self._stop = self._stop or BatchStoppedError(f"{down}; run the batch again once that is back")
-        elif now >= self._probe_at and self._has_room():
-            self._probes += 1
-            self._start_probe(awaited[self._probes % len(awaited)])
+        if monotonic() - pause.began_at > self._max_pause_s:
+            self._stop = self._stop or self._too_long(awaited)
+        elif monotonic() >= pause.probe_at and self._has_room():
+            pause.probes += 1
+            self._probe(pause, awaited[pause.probes % len(awaited)])
 
-    def _start_probe(self, name: str) -> None:
+    def _probe(self, pause: _Pause, name: str) -> None:
         """Find out whether a dependency is back: by one call if that is harmless, and otherwise by one task."""
-        waiting = [job for job in self._waiting if job.findings and name in job.findings.unanswered]
+        waiting = [job for job in self._waiting if name in job.findings.unanswered]
         fair = self._outages.answered_before.get(name)
-        calls = [
-            Sample(call, job.task.context)
-            for job in waiting
-            if (call := job.findings and job.findings.unanswered[name].call)
-        ]
-        sample = fair or next(iter(calls), None)
-        is_a_call = sample is not None and _only_reads(self._agent, name)
-        # A new task shows whether those that wait have only themselves to blame.
-        doubts = self._outages.may_be_the_inputs(name) and not (fair and is_a_call) and self._probes % 3 == 0
-        new = self._new_job() if doubts or not (is_a_call or waiting) else None
+        failed = [Sample(call, job.task.context) for job in waiting if (call := job.findings.unanswered[name].call)]
+        sample = (fair or next(iter(failed), None)) if _only_reads(self._agent, name) else None
+        has_doubts = not (fair and sample) and self._doubts_the_outage(pause, name)
         longest_s = _PROBE_A_TASK_S
-        if new:
-            self._probe = self._start(self._run(new))
-        elif sample and is_a_call:
-            self._probe = self._start(self._call(sample))
+        pause.job = None
+        if (has_doubts or not (sample or waiting)) and (new := self._new_job()):
+            pause.new_tasks += 1
+            pause.job = new
+            pause.probe = self._start(self._probe_with(new, name))
+        elif sample:
+            pause.probe = self._start(self._call(sample))
             longest_s = _PROBE_A_CALL_S
         elif job := next(iter(waiting or self._waiting), None):
             self._waiting.remove(job)
-            self._probe = self._start(self._run(job))
-        self._probe_at = monotonic() + min(_FIRST_PROBE_S * 2 ** min(self._probes, 10), longest_s)
+            pause.job = job
+            pause.probe = self._start(self._run(job))
+        wait_s = min(_FIRST_PROBE_S * 2 ** min(pause.probes, 10), longest_s, max(1, self._max_pause_s / 4))
+        pause.probe_at = monotonic() + wait_s
+
+    def _doubts_the_outage(self, pause: _Pause, name: str) -> bool:
+        """Whether it is time for a new task to show if those that wait have only their own inputs to blame."""
+        if self._outages.may_be_the_inputs(name):
+            return pause.probes % 3 == 0
+        due_s = min(_FIRST_DOUBT_S, self._max_pause_s / 2) + pause.new_tasks * _DOUBT_EVERY_S
+        return monotonic() - pause.began_at > due_s
+
+    async def _probe_with(self, job: Job, name: str) -> TaskResult[Any] | None:
+        result = await self._run(job)
+        if result and result.ok:
+            # Whether or not that dependency is back, other tasks can do without it.
+            self._outages.forget(name)
+        return result
 
     async def _call(self, sample: Sample) -> None:
-        run_id = f"{id_prefix(self._agent.name)}-{self._id}-probe-{new_batch_id()}"
-        await self._runs.see_through(
-            self._agent, sample.call, id=run_id, context=sample.context, deps=self._deps, placement=self._placement
-        )
-        family = await self._read(run_id)
-        self._outages.learn("probe", sample.context, findings_of(family))
-        await self._discard_dead_letters(family)
-
-    # One task.
-
-    async def _run(self, job: _Job) -> TaskResult[Any] | None:
-        """Give a task its next run. Returns None if it is to have another, once its dependencies are back."""
-        task = job.task
-        if job.runs and (family := await self._retire(job)):
-            return self._result(job, family, findings_of(family))
-        for number in count(job.runs + 1):
-            family = await self._see_through(task, self._run_id(task, number))
-            findings = findings_of(family)
-            cost = family.record.state.usage.cost_usd
-            self.tally.cost_usd += cost or 0
-            cost = job.cost_usd if cost is None else cost + (job.cost_usd or 0)
-            job = replace(job, runs=number, cost_usd=cost, findings=findings)
-            # Before the batch was killed, it may have run this task again.
-            if findings.unanswered and await self._runs.exists(self._run_id(task, number + 1)):
-                continue
-            self._outages.learn(str(task.id), task.context, findings)
-            is_final = family.record.stop_reason in ("cancelled", "escalated") or job.fair_tries >= _FAIR_TRIES
-            if is_final or findings.has_written or not findings.unanswered:
-                return self._result(job, family, findings)
-            break
-        self._waiting.append(job)
-        return None
-
-    def _run_id(self, task: Task, number: int) -> str:
-        first = f"{id_prefix(self._agent.name)}-{self._id}-{task.digest}"
-        return first if number == 1 else f"{first}-{number}"
-
-    async def _see_through(self, task: Task, run_id: str) -> Family:
-        await self._runs.see_through(
-            self._agent, task.text, id=run_id, context=task.context, deps=self._deps, placement=self._placement
-        )
-        family = await self._read(run_id)
-        if family.record.stop_reason == "cancelled" and family.record.last.started_at < self._began_at:
-            # It was cancelled with the batch.
-            with suppress(TimewardError):
-                await self._runs.resume(run_id, deps=self._deps)
-            return await self._read(run_id)
-        return family
-
-    async def _read(self, run_id: str) -> Family:
-        return await read_family((await self._runs.hosting.connect()).client, await self._runs.read(run_id))
-
-    async def _retire(self, job: _Job) -> Family | None:
-        """Make sure that a task's last run makes no write from now on. Returns that run if it has made one since."""
-        run_id = self._run_id(job.task, job.runs)
-        family = await self._read(run_id)
-        if await self._discard_dead_letters(family):
-            family = await self._read(run_id)
-        if family.record.running:
-            # Somebody has resumed it.
-            return await self._see_through(job.task, run_id)
-        return family if findings_of(family).has_written else None
-
-    async def _discard_dead_letters(self, family: Family) -> bool:
-        entries = [its.id for one in family.members for its in one.dead_letters.values() if status_of(its) == "open"]
-        for entry in entries:
-            with suppress(TimewardError):
-                await self._runs.discard(entry, "Its batch has made the call again.", by="batch")
-        return bool(entries)
-
-    def _result(self, job: _Job, family: Family, findings: Findings) -> TaskResult[Any]:
-        run = result_of(family.record)
-        return TaskResult(
-            id=job.task.id,
-            run=run.id,
-            stop_reason=run.stop_reason or "internal_error",
-            confidence=run.confidence,
-            output=run.output,
-            cost_usd=job.cost_usd and round(job.cost_usd, 9),
-            error=run.error,
-            lacked=(*findings.unanswered, *findings.refused),
-        )
+        self._outages.learn("probe", sample.context, await self._task_runs.call(sample))
 
 
 def _only_reads(agent: Definition, name: str | None) -> bool:

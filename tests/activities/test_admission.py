@@ -170,6 +170,8 @@ def test_probes_grow_apart_and_a_hold_is_shared_once_two_users_have_one():
         waits.append(breaker.probe_at)
     assert [later - earlier for earlier, later in pairwise(waits)] == [4, 8, 15, 15, 15]
 
-    hold = Hold().after_refusal("ada", 0, 100)
-    assert hold.left_s("bo", 1) == 0
-    assert hold.after_refusal("cy", 0, 10).left_s("bo", 1) == 9
+    hold = Hold().after_refusal("ada", "x", 0, 100)
+    assert hold.left_s("bo", "x", 1) == 0
+    assert [hold.left_s("ada", input, 1) for input in "xy"] == [99, 59]
+    assert hold.after_refusal("ada", "y", 0, 90).left_s("ada", "z", 1) == 89
+    assert hold.after_refusal("cy", "x", 0, 10).left_s("bo", "x", 1) == 9

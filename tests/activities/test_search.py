@@ -27,10 +27,11 @@ FILES = {
     "ignored/.gitignore": b"*\n",
     "ignored/in.txt": b"alpha\n",
     "kept.forced": b"alpha\n",
+    "progress.log": b"10%\rdone\n",
 }
 PATTERNS = [
     "", "alpha", "^alpha$", "beta$", "caf.", r"(?i)été \w+$", "--alpha", r"\<tag\>", r"alpha(?! )", r"(a)lph\1",
-    r"end\Z", "a{,2}lpha", "[a&&b]{4}", "(?x) al pha", "\0", r"\s$", "nothing",
+    r"end\Z", "a{,2}lpha", "[a&&b]{4}", "(?x) al pha", "\0", r"\s$", "10%.*done", "nothing",
 ]  # fmt: skip
 
 
@@ -42,7 +43,9 @@ def test_ripgrep_changes_no_result(tmp_path, in_git):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
     if in_git:
-        subprocess.run("git init -q && git add -f kept.forced", shell=True, check=True)
+        subprocess.run(
+            "git init -q && ln -s plain.txt link.md && git add -f kept.forced link.md", shell=True, check=True
+        )
 
     def found(program, pattern, path):
         rules = FileRules(OutputRules(()), saw_mask=False, ripgrep=program)

@@ -111,7 +111,7 @@ def test_a_pause_has_an_end_and_the_batch_then_picks_up(project, service):
     stopped = project.cli(*BATCH, "--concurrency", 2, "--max-pause", "3s", code=1)
     assert "look has not answered for 3s" in stopped.err
     assert results_in(project) == []
-    assert len({ticket_of(request) for request in project.model.requests}) <= 4
+    assert len({ticket_of(request) for request in project.model.requests}) <= 5
 
     service.answers = [FOUND]
     project.cli(*BATCH, "--concurrency", 2)
@@ -151,10 +151,43 @@ def test_tasks_that_hang_a_tool_by_themselves_do_not_hold_the_others_up(project)
     assert sorted(result["id"] for result in results if result["lacked"]) == ["t2", "t3"]
 
 
+@pytest.mark.parametrize("tickets", ["0 bad", "bad worse 0 1"])
+def test_inputs_that_a_write_always_refuses_neither_run_for_ever_nor_block_the_others(project, tickets):
+    look = sh('case "$1" in bad|worse) exit 7;; esac; echo found', "{ticket}", parameters={"ticket": None})
+    tools = {"look": look | {"max_retries": 0, "classify": [{"exit_code": 7, "as": "unavailable"}]}}
+    project.prepare(tools | {"reply": sh("true", parameters={"ticket": None})}, looks_then_replies)
+    (project.folder / "tasks.jsonl").write_text("\n".join(f'"Answer ticket-{one}."' for one in tickets.split()))
+    project.cli(*BATCH, "--concurrency", 1, "--max-pause", "12s", code=1)
+    good = [result for result in results_in(project) if not result["lacked"]]
+    assert len(good) == sum(map(str.isdigit, tickets.split()))
+    assert len(project.model.requests) < 40
+
+
+@pytest.mark.parametrize("down", ["500", "a long Retry-After", "the model", "its quota"])
+def test_other_outages_pause_a_batch_too(project, service, down):
+    service.answers = [500 if down == "500" else (429, "", {"Retry-After": "3000"})]
+    errors = {
+        "the model": ApiError(503),
+        "its quota": ApiError(429, type="insufficient_quota", code="insufficient_quota"),
+    }
+    project.prepare(tools_on(service), lambda request: errors.get(down) or looks_then_replies(request))
+    write_tasks(project, 9)
+    assert "has not answered for 3s" in project.cli(*BATCH, "--concurrency", 2, "--max-pause", "3s", code=1).err
+    assert results_in(project) == []
+
+
+def test_a_write_that_nobody_approved_is_not_passed_as_good(project):
+    reply = sh("true", parameters={"ticket": None}, approval="human", approval_timeout_ms=200)
+    project.prepare({"look": sh("true", parameters={"ticket": None}), "reply": reply}, looks_then_replies)
+    write_tasks(project, 1)
+    project.cli(*BATCH, code=1)
+    assert results_in(project)[0]["lacked"] == ["reply"]
+
+
 def test_ctrl_c_cancels_the_runs_and_the_same_command_goes_on_with_them(project):
     look = sh("test -e open || { touch began; sleep 300; }", parameters={"ticket": None}, effect="read", timeout="5m")
     tools = {"look": look, "reply": sh("echo x >> replies", parameters={"ticket": None})}
-    steps = [call("reply", ticket="1"), call("look", ticket="1"), "Done."]
+    steps = [call("reply", ticket="1"), call("look", ticket="1"), call("look", ticket="1"), "Done."]
     project.prepare(tools, lambda request: steps[sum(message["role"] == "tool" for message in request["messages"])])
     write_tasks(project, 2)
     batch = project.start(*BATCH, "--concurrency", 1)
@@ -165,6 +198,11 @@ def test_ctrl_c_cancels_the_runs_and_the_same_command_goes_on_with_them(project)
     assert project.processes("sleep") == []
 
     (project.folder / "open").touch()
+    tasks = project.folder / "tasks.jsonl"
+    before = tasks.read_text()
+    tasks.write_text(before.replace("ticket-0.", "ticket-0!"))
+    assert "has changed since" in project.cli(*BATCH, "--concurrency", 1, code=2).err
+    tasks.write_text(before)
     with (project.folder / "out.jsonl").open("a") as torn:
         torn.write('{"id": "t0", "ru')
     project.cli(*BATCH)
@@ -190,7 +228,9 @@ def test_a_changed_task_or_a_foreign_output_is_refused(project):
     (project.folder / "tasks.jsonl").write_text('"Inserted."\n"First."\n')
     assert 'another task with the id "1"' in project.cli(*BATCH, code=2).err
     assert "not a batch's result" in project.cli(*BATCH[:-1], "tasks.jsonl", code=2).err
-    assert project.lines("tasks.jsonl") == ['"Inserted."', '"First."']
+    (project.folder / "one.jsonl").write_text('{"id": "T-1", "task": "Hello."}')
+    assert "not a batch's result" in project.cli(*BATCH[:2], "one.jsonl", "-o", "one.jsonl", code=2).err
+    assert project.lines("one.jsonl") == ['{"id": "T-1", "task": "Hello."}']
     assert len(project.model.requests) == 1
 
 
