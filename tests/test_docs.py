@@ -16,7 +16,7 @@ from timeward.testkit import ScriptedModel, call
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(
-    r"^```(yaml|python|sh|jsonl?)\n(?:# (\S*\.\w+)\n)?((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?",
+    r"^```(yaml|python|sh|jsonl)\n(?:# (\S*\.\w+)\n)?((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?",
     re.MULTILINE,
 )
 SET_UP = ("make ", "source ", "docker ")
@@ -39,7 +39,7 @@ def commands_of(language, name, text):
         return [line for line in text.splitlines() if not line.startswith(SET_UP)]
     name = name or "example.py"
     Path(name).write_text(text)
-    if language.startswith("json"):
+    if language == "jsonl":
         return []
     return [f"{'timeward check' if language == 'yaml' else 'pytest' if name.startswith('test_') else 'python'} {name}"]
 

@@ -115,7 +115,7 @@ async def test_a_fork_keeps_what_came_before_and_goes_on_live_with_a_changed_age
 def test_fork_lists_the_writes_that_it_may_repeat_and_asks_first(project):
     project.prepare(NOTE, SCRIPT)
     project.cli("run", "agent.yaml", "Go.", "--id", project.id)
-    assert "note in step 2" in project.cli("fork", project.id, "--at", 2, code=2).err
+    assert "note 2 in step 2" in project.cli("fork", project.id, "--at", 2, code=2).err
     assert project.cli("fork", project.id, "--at", 2, "--yes", "--json").json["id"] != project.id
     assert project.lines("log") == ["1", "2", "2"]
 
