@@ -95,8 +95,9 @@ def time_spent(receipts: Sequence[Receipt], total_ms: int) -> dict[str, int]:
 
 
 def stats_of(runs: Mapping[str, Sequence[Receipt]]) -> Stats:
-    samples = [(run, receipt) for run, receipts in runs.items() for receipt in receipts if receipt.ran]
-    return Stats(len(runs), _rows(samples, lambda r: r.tool_class), _rows(samples, lambda r: r.tool), _causes(samples))
+    met = [(run, receipt) for run, receipts in runs.items() for receipt in receipts if receipt.ran or receipt.spared]
+    samples = [(run, receipt) for run, receipt in met if receipt.ran]
+    return Stats(len(runs), _rows(samples, lambda r: r.tool_class), _rows(samples, lambda r: r.tool), _causes(met))
 
 
 def _rows(samples: list[tuple[str, Receipt]], name_of: Callable[[Receipt], str]) -> dict[str, Row]:
@@ -126,18 +127,14 @@ def _row(group: list[tuple[str, Receipt]]) -> Row:
 
 
 def _causes(samples: list[tuple[str, Receipt]]) -> list[Cause]:
-    groups: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str], list[tuple[str, Receipt]]] = defaultdict(list)
     for run, receipt in samples:
         if receipt.failure:
-            groups[receipt.tool, receipt.failure].append((run, one_line(receipt.last_line, 120)))
-    causes = [
-        Cause(
-            tool,
-            failure,
-            len({run for run, _ in seen}),
-            len(seen),
-            Counter(line for _, line in seen).most_common(1)[0][0],
-        )
-        for (tool, failure), seen in groups.items()
-    ]
+            groups[receipt.tool, receipt.failure].append((run, receipt))
+    causes: list[Cause] = []
+    for (tool, failure), seen in groups.items():
+        # An attempt that was held back has only timeward's words.
+        telling = [receipt for _, receipt in seen if receipt.ran] or [seen[0][1]]
+        [(example, _)] = Counter(one_line(receipt.last_line, 120) for receipt in telling).most_common(1)
+        causes.append(Cause(tool, failure, len({run for run, _ in seen}), len(seen), example))
     return sorted(causes, key=lambda cause: (-cause.runs, -cause.attempts))[:_MOST_CAUSES]

@@ -297,7 +297,8 @@ class Runs(RunSteering):
             with suppress(TimewardError):
                 patch = await asyncio.to_thread((await self._files(record)).diff, None)
         result = await self.result_of(source, record)
-        return await asyncio.to_thread(render_report, await read_family(source, record), result, now_ms, patch, link)
+        family = await read_family(source, record)
+        return await asyncio.to_thread(partial(render_report, now_ms=now_ms, patch=patch, link=link), family, result)
 
     # The files of a run, by the snapshots on this machine.
 

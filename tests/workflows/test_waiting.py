@@ -176,7 +176,7 @@ async def test_a_job_is_awaited_in_one_call(project):
 
 
 async def test_a_rate_limit_with_a_distant_end_is_waited_out_for_free_up_to_a_limit(project, monkeypatch):
-    monkeypatch.setattr(model, "_DISTANT_MS", 1000)
+    monkeypatch.setattr(model, "MODEL_HOLD_MS", 1000)
     for seconds, ending in (("4", "end_turn"), ("90000", "model_error")):
         limited = ApiError(429, type="rate_limit_error", headers={"retry-after": seconds})
         assert (await project.run({}, [limited, "Done."], task_timeout_ms=3000)).stop_reason == ending
