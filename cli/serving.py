@@ -29,6 +29,9 @@ lazy from ..worker.endpoints import codec_endpoint
 lazy from ..worker.logs import JsonLines, logger
 lazy from ..worker.server import running_server, stop_server
 
+_SERVED_FILES = "TIMEWARD_SERVED_FILES"
+"""The variable in which `timeward mcp` tells its own MCP servers which files are served above them."""
+
 server = typer.Typer(
     cls=WholeLines, description="The embedded Temporal server.", no_args_is_help=True, rich_markup_mode=None
 )
@@ -81,6 +84,10 @@ def start(
 
 def mcp(file: AgentFile, context: Context = None) -> None:
     """Serve a file's tools to another agent over MCP, on standard input and output."""
+    _refuse_to_serve_itself(file)
+    # A tool's module may print as it is imported, and that must not reach the client.
+    output = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
     agent = Agent.from_file(file)
     given = json_of(context, "--context")
 
@@ -91,7 +98,7 @@ def mcp(file: AgentFile, context: Context = None) -> None:
         async with connection_to(Runs.on(agent.hosting), agent.definition, given) as connection:
             tell(f"[run] {connection.id}")
             connection.on_approval = lambda approval: tell(f"[warn] {connection.how_to_answer(approval)}")
-            serving = asyncio.create_task(McpServer(connection).serve())
+            serving = asyncio.create_task(McpServer(connection).serve(output))
             serving.add_done_callback(lambda _: stop.set())
             await stop.wait()
         if not serving.done():
@@ -100,6 +107,14 @@ def mcp(file: AgentFile, context: Context = None) -> None:
         serving.result()
 
     finish(work())
+
+
+def _refuse_to_serve_itself(file: Path) -> None:
+    """A file may take its MCP servers from a client's list, where it stands itself."""
+    served = os.environ.get(_SERVED_FILES, "").splitlines()
+    if (path := str(file.resolve())) in served:
+        raise TimewardError(f"{file} has itself among its MCP servers; give it a list of servers without that one")
+    os.environ[_SERVED_FILES] = "\n".join((*served, path))
 
 
 def ui(port: Annotated[int, typer.Option(ge=0, le=65535, description="On 127.0.0.1; by default any.")] = 0) -> None:

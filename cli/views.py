@@ -49,7 +49,14 @@ def _status(run: RunSummary) -> str:
 
 def dead_letters_table(dead_letters: Sequence[DeadLetter]) -> None:
     rows = [
-        (one.id, one.time, one.tool, _with_doubt(f"{one.failure}", one.outcome_unknown), one.fallback, one.error[:80])
+        (
+            one.id,
+            one.time,
+            one.tool,
+            _with_doubt(one.failure or "cancelled", one.outcome_unknown),
+            one.fallback,
+            one.error[:80],
+        )
         for one in dead_letters
     ]
     table(("ENTRY", "FILED", "TOOL", "FAILURE", "FELL BACK TO", "ERROR"), rows)

@@ -4,8 +4,9 @@ import asyncio
 from contextlib import suppress
 from importlib.metadata import version
 from itertools import count
-from typing import Any
+from typing import Any, TextIO
 
+import anyio
 from mcp import types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.session import ServerSession
@@ -13,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from temporalio.service import RPCError
 
 from ..core.errors import TimewardError
-from ..core.manifest import ToolSpec
+from ..core.manifest import Manifest, ToolSpec
 from ..core.offer import offer_of
 from ..core.outcome import Json
 from ..core.tasks import alongside
@@ -42,17 +43,18 @@ class McpServer:
             on_call_tool=self._call_tool,
         )
 
-    async def serve(self) -> None:
-        """Serve until the client closes standard input."""
+    async def serve(self, output: TextIO) -> None:
+        """Answer on `output` until the client closes standard input."""
         options = self._server.create_initialization_options(NotificationOptions(tools_changed=True))
-        async with stdio_server() as (incoming, outgoing):
+        async with stdio_server(stdout=anyio.wrap_file(output)) as (incoming, outgoing):
             await self._server.run(incoming, outgoing, options)
 
     def _note_new_tools(self) -> None:
         self._has_new_tools = True
 
     async def _list_tools(self, _: _Context, __: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(tool) for tool in self._connection.manifest.offered])
+        manifest = self._connection.manifest
+        return types.ListToolsResult(tools=[_listed(tool, manifest) for tool in manifest.offered])
 
     async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         call: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -67,6 +69,7 @@ class McpServer:
             self._has_new_tools = False
             await context.session.send_tool_list_changed()
         content = [types.TextContent(text=told.text or "(no output)"), *map(_content_of, told.media)]
+        content += [types.TextContent(text=f"[from timeward, not from the tool] {text}") for text in told.news]
         return types.CallToolResult(content=content, is_error=told.is_error)
 
     async def _report_progress(self, session: ServerSession, call: asyncio.Future[str]) -> None:
@@ -81,10 +84,12 @@ class McpServer:
                     await session.report_progress(tick * _PROGRESS_EVERY_S, message=status or None)
 
 
-def _listed(tool: ToolSpec) -> types.Tool:
-    effect = tool.policy.effect
+def _listed(tool: ToolSpec, manifest: Manifest) -> types.Tool:
+    may_write = manifest.may_write(tool.name)
     hints = types.ToolAnnotations(
-        read_only_hint=effect == "read", idempotent_hint=tool.policy.repeatable, destructive_hint=effect != "read"
+        read_only_hint=not may_write,
+        idempotent_hint=all(one.policy.repeatable for one in manifest.with_fallbacks(tool.name)),
+        destructive_hint=may_write,
     )
     schema = tool.schema if tool.kind == "mcp" else offer_of(tool.schema).schema
     return types.Tool(name=tool.name, description=tool.description, input_schema=schema, annotations=hints)

@@ -16,6 +16,9 @@ async def missing_workers(connection: Connection, record: RunRecord) -> list[Wai
     placement = record.placement
     resume = f"`timeward resume {shlex.quote(record.id)}`"
     has_worker = partial(connection.has_worker, stand_ins=not _was_turned_away(record))
+    if record.start.serves and not await has_worker(placement.queue):
+        remedy = f"it makes no more calls; end it with `timeward cancel {shlex.quote(record.id)}`"
+        return [Wait(f"{A_WORKER}: its `timeward mcp` is gone", remedy)]
     if not await has_worker(placement.queue):
         remedy = f"start one with {resume}"
         if placement.standing:

@@ -172,7 +172,8 @@ class Runs(RunSteering):
         while not done:
             record = await self._resumable(run_id)
             if record.start.serves:
-                raise TimewardError(f"{run_id} is an MCP client's, and cannot be resumed; `timeward cancel` ends it")
+                remedy = "`timeward cancel` ends it" if record.running else "connect again for a new run"
+                raise TimewardError(f"{run_id} is an MCP client's, and cannot be resumed; {remedy}")
             if record.reset and record.start.call:
                 await self._end_reset_copy(record, "it ran one tool")
                 raise TimewardError(f"{run_id} ran one tool with no model; {remedy_of_reset(record)}")

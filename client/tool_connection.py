@@ -32,6 +32,8 @@ class Told:
     text: str
     is_error: bool
     media: tuple[Json, ...] = ()
+    news: tuple[str, ...] = ()
+    """What has come from operators since the last result. It is no part of the tool's output."""
 
 
 @asynccontextmanager
@@ -125,9 +127,11 @@ class ToolConnection:
         finally:
             del self._results[call.id]
         answer = result.answer
-        parts = [answer.text, result.outcome.text if answer.source else "", answer.remark, *self._remarks]
+        parts = [answer.text, result.outcome.text if answer.source else "", answer.remark]
+        news = tuple(self._remarks)
         self._remarks = []
-        return Told("\n".join(filter(None, parts)), answer.is_error, result.outcome.images if answer.source else ())
+        media = result.outcome.images if answer.source else ()
+        return Told("\n".join(filter(None, parts)), answer.is_error, media, news)
 
     def status_of(self, call: str) -> str:
         """A line on a call that is under way: whom it waits for, or its tool's latest output."""

@@ -15,7 +15,8 @@ def meant(run_id: str, pending: Sequence[Approval], call: str | Approval | None,
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
-        problem = f"several {'questions wait for an answer' if question else 'calls wait for approval'}; pick one"
+        waiting = "questions wait for an answer" if question else "calls wait for approval"
+        problem = f"several {waiting}; pick one with --call, and see them all with `timeward show`"
     elif question:
         problem = "it has asked no such question" + ("; use `approve` or `deny`" if named else "")
     else:

@@ -96,7 +96,7 @@ class ToolKeys(TypedDict, total=False):
     failures: Mapping[str, Any] | None
     """By failure class, how it is treated."""
     approval: Literal["human", "none"] | Mapping[str, Any] | Callable[..., object] | None
-    """Who must agree before a call runs."""
+    """Who must agree before a call runs: `human`, or one of the forms below."""
     approval_timeout_ms: int | str | None
     """How long that may take, by default 24h. Silence is a denial."""
     max_concurrent: int | None

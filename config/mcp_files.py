@@ -17,6 +17,7 @@ _THEIRS_ALONE = {"args", "type", "transport", "disabled", "serverUrl", "httpUrl"
 _OURS = {field.alias or name for name, field in McpSection.model_fields.items()}
 _EDITOR_FOLDERS = (".cursor", ".vscode")
 _NAME_CHARS = 32
+_DISABLED = object()
 
 
 def with_mcp_layers(source: Source) -> list[Source]:
@@ -29,12 +30,29 @@ def with_mcp_layers(source: Source) -> list[Source]:
     parts = [{BLOCK: data.pop(BLOCK)}] if BLOCK in data else []
     parts += cast(list[Any], given) if isinstance(given, list | tuple) else [given]
     layers: list[Source] = []
+    disabled: set[str] = set()
     for part in filter(None, parts):
         if isinstance(part, str | os.PathLike):
-            layers.append(_file_layer(source, os.fspath(cast(str, part))))
+            layer = _file_layer(source, os.fspath(cast(str, part)))
         else:
-            layers.append(replace(source, data={"mcp": _section_of(source, part)}))
+            layer = replace(source, data={"mcp": _section_of(source, part)})
+        layers.append(_without_disabled(layer, disabled))
     return [*layers, replace(source, data=data)]
+
+
+def _without_disabled(layer: Source, disabled: set[str]) -> Source:
+    """Leave out the servers that a layer disables, and its budgets for those that earlier ones did. Adds the names."""
+    servers = layer.data["mcp"]
+    if not isinstance(servers, dict):
+        return layer
+    kept: Json = {}
+    for name, server in cast(Json, servers).items():
+        if server is _DISABLED:
+            disabled.add(name)
+        elif name not in disabled or (isinstance(server, dict) and {"command", "url"} & cast(Json, server).keys()):
+            disabled.discard(name)
+            kept[name] = server
+    return replace(layer, data={"mcp": kept})
 
 
 def _file_layer(source: Source, name: str) -> Source:
@@ -83,8 +101,8 @@ def _converted(source: Source, servers: object) -> Json:
                 raise ValueError(f'another server is also called "{name}"; rename one')
             if not isinstance(server, dict):
                 raise ValueError("this must be a mapping with a command or a url")
-            if not cast(Json, server).get("disabled"):
-                sections[name] = _server(cast(Json, server), source.folder)
+            is_disabled = cast(Json, server).get("disabled")
+            sections[name] = _DISABLED if is_disabled else _server(cast(Json, server), source.folder)
         except ValueError as error:
             raise TimewardError(source.problem((BLOCK, given), str(error))) from None
     return sections

@@ -250,7 +250,9 @@ class BudgetSection(Section):
         default=None, description="What a call does to the world, which decides whether it may be repeated."
     )
     failures: dict[FailureName, FailureSection] = Field(default={}, description="By failure class, how it is treated.")
-    approval: Approver | None = Field(default=None, description="Who must agree before a call runs.")
+    approval: Approver | None = Field(
+        default=None, description="Who must agree before a call runs: `human`, or one of the forms below."
+    )
     approval_timeout_ms: Deadline | None = Field(
         default=None, description="How long that may take, by default 24h. Silence is a denial."
     )

@@ -14,11 +14,16 @@ from .receipt import Receipt
 if TYPE_CHECKING:
     from ..history.result import RunResult
 
+    _Result = RunResult[Any]
+else:
+    _Result = Any
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Event:
-    """Every event has every field, and those of other kinds are empty."""
+    """One thing that has happened in a run. Every event has every field, and those of other kinds are empty."""
 
+    type: str
     run: str
     """The ID of the run, which may be a sub-agent's."""
     text: str = ""
@@ -28,7 +33,7 @@ class _Event:
     verdict: Verdict | None = None
     waiting: Waiting | None = None
     ended: Ended | None = None
-    result: RunResult[Any] | None = None
+    result: _Result | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,13 +115,17 @@ class EndEvent(_Event):
 
     type: Literal["end"] = "end"
     ended: Ended | None = None
-    result: RunResult[Any] | None = None
+    result: _Result | None = None
 
 
-Event = (
-    StartEvent | AttemptEvent | TextEvent | OutputEvent | ReceiptEvent | ApprovalEvent | VerdictEvent | WaitEvent
-    | NoticeEvent | EndEvent
-)  # fmt: skip
+# A type checker narrows the union by `type`, while `case Event(...)` needs a class.
+if TYPE_CHECKING:
+    Event = (
+        StartEvent | AttemptEvent | TextEvent | OutputEvent | ReceiptEvent | ApprovalEvent | VerdictEvent | WaitEvent
+        | NoticeEvent | EndEvent
+    )  # fmt: skip
+else:
+    Event = _Event
 OnEvent = Callable[[Event], object]
 
 

@@ -154,6 +154,15 @@ class Manifest:
     def offered(self) -> list[ToolSpec]:
         return [tool for tool in self.tools.values() if not tool.hidden]
 
+    def with_fallbacks(self, name: str | None) -> list[ToolSpec]:
+        """A tool, and those that may act in its place."""
+        spec = self.tools.get(name or "")
+        return [spec, *self.with_fallbacks(spec.fallback)] if spec else []
+
+    def may_write(self, name: str) -> bool:
+        """Whether a call to a tool may end in a write, its own or a fallback's."""
+        return any(spec.policy.effect != "read" for spec in self.with_fallbacks(name))
+
     @property
     def system_prompt(self) -> str:
         """The agent's own, its surroundings, and then what its MCP servers say."""

@@ -11,6 +11,7 @@ from .outcome import Failure, Outcome
 Effect = Literal["read", "idempotent", "write", "destructive"]
 Then = Literal["report", "dead_letter", "escalate"]
 Action = Literal["done", "retry", "fallback", "report", "dead_letter", "escalate"]
+TOO_LONG = "the prompt is too long"
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def decide(outcome: Outcome, policy: Policy, situation: Situation) -> Decision:
 def decide_for_model(outcome: Outcome, policy: Policy, situation: Situation, *, has_successor: bool) -> Decision:
     """What follows an attempt at a model. To fall back is to hand over to the next model in the list."""
     if outcome.overflow and not has_successor:
-        return Decision("report", "the prompt is too long")
+        return Decision("report", TOO_LONG)
     if outcome.unfit and not situation.no_retry:
         return Decision("retry", f"without the {outcome.unfit} that was refused")
     decision = decide(outcome, policy, replace(situation, may_file=False, may_escalate=False))

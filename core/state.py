@@ -96,7 +96,7 @@ class State:
 
     @property
     def confidence(self) -> Confidence:
-        return "low" if self.only_errors else confidence(self.standings.values())
+        return "low" if self.only_errors or self.escalated else confidence(self.standings.values())
 
     @property
     def escalated(self) -> bool:

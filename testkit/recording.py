@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,8 @@ from ..history.record import Noted, RunRecord
 from .kit import Kit
 
 _DIFF_CHARS = 4000
+_SAVED_IN = re.compile(r" is saved in .+output-\w+\.txt(?=\]$)", re.MULTILINE)
+"""Long output names a file, which is a new one each time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,8 @@ class PlayedCall:
 
     @property
     def differs(self) -> bool:
-        return (self.recorded, self.recorded_error) != (self.now, self.now_error)
+        is_same_text = _SAVED_IN.sub("", self.recorded) == _SAVED_IN.sub("", self.now)
+        return not is_same_text or self.recorded_error != self.now_error
 
     @property
     def diff(self) -> str:

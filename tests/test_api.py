@@ -8,6 +8,8 @@ import subprocess
 import sys
 from annotationlib import Format, get_annotations
 
+from pydantic import TypeAdapter
+
 import timeward
 from support import ROOT, Terminal
 
@@ -107,6 +109,7 @@ def test_each_type_that_a_user_receives_is_exported():
 def test_an_event_is_still_an_event_with_every_field():
     event = timeward.NoticeEvent(run="a", text="Hello.")
     assert isinstance(event, timeward.Event)
+    assert TypeAdapter(timeward.Event).dump_python(event)["type"] == "notice"
     assert event.receipt is None
 
 

@@ -19,6 +19,8 @@ EXAMPLE = re.compile(
     r"^```(yaml|python|sh|jsonl)\n(?:# (\S*\.\w+)\n)?((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?",
     re.MULTILINE,
 )
+JSON_FILE = re.compile(r"`(\S*\.json)`:\n\n```json\n(.*?)```", re.DOTALL)
+"""JSON has no comments, so the sentence before it names the file."""
 SET_UP = ("make ", "source ", "docker ")
 """CI itself runs make, and test_packaging.py has the Compose file."""
 VARYING = re.compile(r"(?<=dead-)\w+|\d[\d.,]*(?:ms|s|m)?\b|\d+")
@@ -57,6 +59,8 @@ def missing_lines(shown, printed):
 )
 def test_the_examples_run_and_print_what_is_shown(page, project, own_home):
     shutil.copytree(ROOT / "examples", "examples")
+    for name, text in JSON_FILE.findall(page.read_text()):
+        Path(name).write_text(text)
     model = project.enter_context(ScriptedModel(persistent))
     env = {**os.environ, **model.env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, name, text, shown in EXAMPLE.findall(page.read_text()):

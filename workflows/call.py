@@ -32,7 +32,7 @@ _NO_SUCH_TOOL = Policy(Limits(0, 0, 0), "read")
 _MOST_NAMED_TOOLS = 100
 _LEFT_TO_AN_OPERATOR = Outcome("It did not run: this call was left to an operator. Go on without it.", "denied")
 _QUARANTINED = Outcome(
-    "It is quarantined after repeated failures, and an operator has been told. Go on without it.", "unavailable"
+    "It is quarantined, since an earlier call has failed and was left to an operator. Go on without it.", "unavailable"
 )
 
 

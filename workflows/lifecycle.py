@@ -126,7 +126,8 @@ class Lifecycle:
         if ended:
             return ended.stop_reason == "end_turn" and not self.start.call and bool(mailbox.messages)
         calls = (*self.turn.open, *(request.call for request in mailbox.requests))
-        return cancel_requested() or mailbox.hung_up or any(call.id in mailbox.cancelled_calls for call in calls)
+        has_cancelled_call = any(call.id in mailbox.cancelled_calls for call in calls)
+        return cancel_requested() or mailbox.hung_up or has_cancelled_call or not mailbox.requests_fit_a_start
 
     async def _begin(self) -> None:
         start = self.start

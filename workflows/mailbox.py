@@ -8,6 +8,7 @@ from functools import wraps
 from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
+from ..core import wire
 from ..core.journal import Verdict
 from ..core.protocol import (
     SIGNAL_NAMES,
@@ -24,6 +25,7 @@ from ..core.protocol import (
 from ..core.signals import REPLIES, Approvals, Discard, Loosen, Redrive, RefusedError, Send, check_call, read_signal
 from .payloads import PAGE_SIGNAL, Pages, pack
 
+_CARRIED_BYTES = 500_000
 _SHAPES = {name: shape for shape, name in SIGNAL_NAMES.items()}
 _FOR_A_RUN = (*REPLIES, "send")
 _FOR_A_DEAD_LETTER = ("redrive", "discard", *REPLIES)
@@ -70,6 +72,10 @@ class Mailbox:
         self.hung_up = False
         self.nudges = 0
         """The messages that wait for a caller, until this run has answered it."""
+
+    @property
+    def requests_fit_a_start(self) -> bool:
+        return len(wire.dump(self.requests)) <= _CARRIED_BYTES
 
     @property
     def has_news(self) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 
 from temporalio import workflow
 
-from ..core import wire
 from ..core.budget import TimeLeft
 from ..core.journal import Ended, Requested, Stepped
 from ..core.outcome import Call
@@ -17,7 +16,6 @@ from .run import Run
 from .use import Share
 
 _RECEIPTS_WAIT_MS = 1000
-_CARRIED_BYTES = 500_000
 
 
 async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
@@ -27,6 +25,7 @@ async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
     """
     mailbox = run.mailbox
     calls: dict[str, asyncio.Task[None]] = {}
+    writes: set[str] = set()
 
     def is_over() -> bool:
         return mailbox.hung_up or cancel_requested()
@@ -34,7 +33,7 @@ async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
     def may_carry_requests() -> bool:
         """Whether the calls that wait can be left to the next execution."""
         is_cancelled = any(request.call.id in mailbox.cancelled_calls for request in mailbox.requests)
-        return not is_cancelled and len(wire.dump(mailbox.requests)) <= _CARRIED_BYTES
+        return not is_cancelled and mailbox.requests_fit_a_start
 
     def has_room() -> bool:
         return not (lifecycle.history_is_full() and may_carry_requests())
@@ -48,6 +47,7 @@ async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
         answered = [call_id for call_id, task in calls.items() if task.done()]
         for call_id in answered:
             calls.pop(call_id).result()
+            writes.discard(call_id)
             mailbox.cancelled_calls.discard(call_id)
         take_inbox(run)
         if is_ending := is_over():
@@ -59,10 +59,16 @@ async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
             return None
         while mailbox.requests and (not calls or has_room()):
             call = mailbox.requests.pop(0).call
+            run.note(lifecycle.fresh_limits())
             if not calls:
-                _begin_step(run, lifecycle)
+                run.note(Stepped(run.state.step + 1))
+                run.display.publish(run.state)
             run.note(Requested(call))
-            calls[call.id] = asyncio.create_task(_make(run, call))
+            ahead: list[asyncio.Task[None]] = []
+            if run.manifest.may_write(call.name):
+                ahead = [task for call_id, task in calls.items() if call_id in writes]
+                writes.add(call.id)
+            calls[call.id] = asyncio.create_task(_make(run, call, ahead))
         # The next call's activity would carry the receipts, so they wait a moment for one.
         if answered and not mailbox.requests:
             await sleep_unless(needs_attention, _RECEIPTS_WAIT_MS, "the next call")
@@ -72,16 +78,18 @@ async def serve_calls(run: Run, lifecycle: Lifecycle) -> Ended | None:
             await workflow.wait_condition(needs_attention)
 
 
-def _begin_step(run: Run, lifecycle: Lifecycle) -> None:
-    run.note(lifecycle.fresh_limits())
-    run.note(Stepped(run.state.step + 1))
-    run.display.publish(run.state)
+async def _make(run: Run, call: Call, ahead: list[asyncio.Task[None]]) -> None:
+    """Make one call, with all the time that a run has, once the writes `ahead` of it have ended in every part."""
 
+    def is_cancelled() -> bool:
+        return call.id in run.mailbox.cancelled_calls
 
-async def _make(run: Run, call: Call) -> None:
-    """Make one call, with all the time that a run has."""
+    if ahead:
+        await workflow.wait_condition(lambda: is_cancelled() or all(task.done() for task in ahead))
     task_ms = run.manifest.task_timeout_ms
-    if run.state.escalated:
+    if is_cancelled():
+        result = not_run(call, "it was cancelled")
+    elif run.state.escalated:
         entries = ", ".join(entry for entry, escalated in run.state.dead_letters.items() if escalated)
         result = not_run(call, f"all calls are stopped until an operator has settled the dead letter {entries}")
     else:

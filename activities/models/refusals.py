@@ -116,7 +116,8 @@ def refused(refusal: Refusal) -> Outcome:
     status = refusal.status
     text = f"The model's API answered {status}: {refusal.message[:600]}"
     if _OUT_OF_CREDIT.search(refusal.complaint):
-        return Outcome(f"{text}; {_REMEDIES[402]}", "permanent", status=status)
+        # Each vendor has its own status for this, and some have that of a bad request.
+        return Outcome(f"{text}; {_REMEDIES[402]}", "permanent", status=402)
     if _OWN_CALL.search(refusal.codes.lower()):
         return Outcome(text, "tool_error", status=status)
     if refusal.is_overflow:

@@ -7,12 +7,14 @@ from ...core.attempt import MODEL_ROLES
 from ...core.breaker import NO_ANSWER
 from ...core.manifest import ON_END_CALL, WAITING_KINDS, Kind, server_of
 from ...core.outcome import Call
+from ...core.policy import TOO_LONG
 from ...core.receipt import Receipt
 from ...history.family import Family
 from ...history.record import RunRecord
 
 MODEL = "the model"
 _SERVER_ERROR = 500
+_BAD_REQUESTS = (400, 413, 422)
 _NOT_DEPENDENCIES = ("builtin", "agent", *WAITING_KINDS)
 
 
@@ -50,13 +52,21 @@ def findings_of(family: Family) -> Findings:
     return findings
 
 
-def retrying_since(family: Family) -> tuple[str, int] | None:
-    """The dependency that an open run, or one of its sub-agents, is retrying, and since when."""
+def retrying_for(family: Family, now_ms: int) -> tuple[str, int] | None:
+    """The dependency that an open run, or one of its sub-agents, is retrying, and for how many ms it has failed.
+
+    An attempt that is under way may be going well. Its time does not count, and while it is a write, none does.
+    """
     for record in (member.record for member in family.members if member.record.running):
         failed = list(takewhile(lambda receipt: receipt.failure in NO_ANSWER, reversed(record.receipts)))
-        if failed and failed[0].decision == "retry":
-            name = MODEL if failed[0].role in MODEL_ROLES else failed[0].tool
-            return _name_of(record, name), failed[-1].started_at
+        if not failed or failed[0].decision != "retry":
+            continue
+        latest = failed[0]
+        name = _name_of(record, MODEL if latest.role in MODEL_ROLES else latest.tool)
+        if any(not write.receipt for write in record.writes):
+            return name, 0
+        until = latest.started_at + latest.duration_ms if record.last.open_activities else now_ms
+        return name, until - failed[-1].started_at
     return None
 
 
@@ -101,9 +111,14 @@ def _add_model(findings: Findings, record: RunRecord) -> None:
     last = receipts[-1]
     if last.result == "ok":
         findings.answered[_name_of(record, MODEL)] = Finding(last.started_at)
-    # A key or a quota that has run out would fail every task.
-    elif record.stop_reason in ("model_error", "task_timeout") and (_is_an_outage(last) or last.failure == "permanent"):
+    elif record.stop_reason in ("model_error", "task_timeout") and (_is_an_outage(last) or _is_locked_out(last)):
         findings.unanswered[_name_of(record, MODEL)] = _unanswered(last, None)
+
+
+def _is_locked_out(receipt: Receipt) -> bool:
+    """Whether the model's API would refuse every task alike, as for a key or a quota that has run out."""
+    is_its_own_fault = receipt.status in _BAD_REQUESTS or receipt.reason == TOO_LONG
+    return receipt.failure == "permanent" and not is_its_own_fault
 
 
 def _is_an_outage(receipt: Receipt) -> bool:

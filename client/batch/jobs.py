@@ -7,6 +7,8 @@ from time import time
 from typing import Any
 from uuid import uuid4
 
+from temporalio.service import RPCError
+
 from ...core.digest import digest
 from ...core.errors import TimewardError
 from ...core.outcome import Call
@@ -19,7 +21,7 @@ from ..hosting import Hosting
 from ..runs import Runs
 from ..service import has_standing_worker
 from ..starts import OtherRunError
-from .findings import Findings, findings_of, retrying_since
+from .findings import Findings, findings_of, retrying_for
 from .outages import Sample
 from .results import TaskResult
 from .tasks import Task
@@ -95,17 +97,18 @@ class TaskRuns:
         return findings_of(family)
 
     async def retrying(self) -> dict[str, int]:
-        """If each run under way is retrying a dependency: by dependency, since when the last of them has been."""
-        since: dict[str, int] = {}
+        """If each run under way is retrying a dependency: by dependency, for how many ms all of them have been."""
+        times: dict[str, int] = {}
+        now_ms = round(time() * 1000)
         for run_id in list(self._under_way):
             found = None
-            with suppress(NotFoundError):
-                found = retrying_since(await self._read(run_id))
+            with suppress(NotFoundError, RPCError):
+                found = retrying_for(await self._read(run_id), now_ms)
             if not found:
                 return {}
-            name, at = found
-            since[name] = max(since.get(name, self._began_at), at)
-        return since
+            name, ms = found
+            times[name] = min(times.get(name, now_ms - self._began_at), ms)
+        return times
 
     def _run_id(self, task: Task, number: int) -> str:
         first = f"{self._batch_id}-{digest(str(task.id), length=12)}"

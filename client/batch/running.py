@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from time import monotonic, time
+from time import monotonic
 from typing import Any
 from uuid import uuid4
 
@@ -186,7 +186,7 @@ class Batch:
         retrying = await self._task_runs.retrying()
         self._retrying = list(retrying)
         self._look_at = monotonic() + min(_LOOK_EVERY_S, max(1, self._max_pause_s))
-        if retrying and time() - max(retrying.values()) / 1000 > self._max_pause_s:
+        if retrying and min(retrying.values()) / 1000 > self._max_pause_s:
             raise self._too_long(self._retrying)
 
     def _too_long(self, awaited: list[str]) -> BatchStoppedError:
@@ -300,12 +300,10 @@ class Batch:
         self._outages.learn("probe", sample.context, await self._task_runs.call(sample))
 
 
-def _only_reads(agent: Definition, name: str | None) -> bool:
+def _only_reads(agent: Definition, name: str) -> bool:
     """Whether a tool and its fallbacks can be called with no write, and with nobody being asked."""
-    if name is None:
-        return True
-    spec = agent.manifest.tools.get(name)
-    return bool(spec and spec.policy.effect == "read" and not spec.gates and _only_reads(agent, spec.fallback))
+    specs = agent.manifest.with_fallbacks(name)
+    return bool(specs) and all(spec.policy.effect == "read" and not spec.gates for spec in specs)
 
 
 def _check_limits(agent: Definition, concurrency: int, max_cost: float | None) -> None:

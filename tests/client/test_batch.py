@@ -282,3 +282,19 @@ async def test_map_gives_typed_results_and_passes_each_context_on(project):
 
     with pytest.raises(BatchStoppedError):
         _ = [result async for result in agent.map([{"task": "Judge.", "context": {"user": "x"}}] * 2, max_cost=1e-9)]
+
+
+def test_a_task_that_the_model_refuses_gets_its_line(project):
+    project.prepare({}, lambda request: ApiError(400) if ticket_of(request) == "1" else "Done.")
+    write_tasks(project, 2)
+    project.cli(*BATCH, "--concurrency", 1, "--max-pause", "5s", code=1)
+    assert sorted(line["stop_reason"] for line in results_in(project)) == ["end_turn", "model_error"]
+
+
+def test_a_retry_that_is_going_well_is_no_outage(project):
+    script = "test -e tried || { touch tried; exit 75; }; sleep 8; echo x >> builds"
+    build = sh(script, timeout="1m", max_retries=1, classify=[{"exit_code": 75, "as": "unavailable"}])
+    project.prepare({"build": build}, [call("build"), "Done."])
+    write_tasks(project, 1)
+    project.cli(*BATCH, "--max-pause", "3s")
+    assert project.lines("builds") == ["x"]

@@ -1,7 +1,9 @@
 """`timeward mcp`, with real clients."""
 
 import asyncio
+import json
 import os
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -119,7 +121,7 @@ async def test_an_approval_waits_for_a_person_and_an_escalation_stops_all_calls(
         assert "until an operator" in (await client.call_tool("echo", {"text": "x"})).content[0].text
         [entry] = await soon(lambda: runs.dead_letters(agent=project.name))
         await runs.discard(entry.id, "It was dropped.")
-        assert "It was dropped." in (await client.call_tool("echo", {"text": "x"})).content[0].text
+        assert "It was dropped." in (await client.call_tool("echo", {"text": "x"})).content[1].text
     assert project.lines("drops") == ["x"]
 
 
@@ -133,3 +135,38 @@ async def test_a_run_that_an_operator_cancels_fails_its_calls_and_cannot_be_resu
         await Runs().until_ended(run_id)
         assert "has ended with cancelled" in (await client.call_tool("slow", {})).content[0].text
     assert "cannot be resumed" in (await asyncio.to_thread(project.cli, "resume", run_id, code=2)).err
+
+
+async def test_a_write_that_waited_behind_one_that_escalates_does_not_run(project):
+    pay = sh("echo x >> payments; sleep 30", effect="destructive", timeout="1s")
+    async with connected(project, {"pay": pay}) as client:
+        calls = asyncio.gather(client.call_tool("pay", {}), client.call_tool("pay", {}))
+        runs = Runs()
+        await soon(lambda: runs.find(agent=project.name, waiting=True))
+        await runs.decide(await run_of(project), None, approved=True)
+        assert sum("until an operator" in one.content[0].text for one in await calls) == 1
+    assert project.lines("payments") == ["x"]
+    assert (await ended(project)).confidence == "low"
+
+
+async def test_a_read_with_a_write_for_a_fallback_is_not_listed_as_read_only(project):
+    async with connected(project, {"look": ECHO | {"fallback": "mend"}, "mend": sh("true"), "echo": ECHO}) as client:
+        hints = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
+    assert hints == {"look": False, "mend": False, "echo": True}
+
+
+def test_what_a_module_prints_does_not_reach_the_client(project):
+    (project.folder / "noisy.py").write_text("print('loading')\ndef look() -> str:\n    return 'seen'\n")
+    project.write({"look": {"python": "noisy:look", "effect": "read"}})
+    served = subprocess.run(
+        [COMMAND["command"], *COMMAND["args"]], input="", capture_output=True, text=True, check=True
+    )
+    assert served.stdout == ""
+    assert "loading" in served.stderr
+
+
+async def test_a_file_that_lists_itself_as_a_server_is_served_once(project):
+    (project.folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"itself": COMMAND}}))
+    async with connected(project, {"echo": ECHO}, sections={"mcp": ".mcp.json"}) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["echo"]
+        assert await run_of(project)

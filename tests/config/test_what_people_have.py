@@ -99,3 +99,9 @@ def with_their_context(context: pydantic_ai.RunContext[str], number: int) -> int
 def test_a_tool_of_another_framework_is_told_what_to_pass(given, remedy):
     with pytest.raises(TimewardError, match=remedy):
         Agent([given])
+
+
+def test_a_budget_for_a_disabled_server_is_left_out_with_it(tmp_path):
+    (tmp_path / ".mcp.json").write_text(json.dumps(SERVERS))
+    (tmp_path / "agent.yaml").write_text(json.dumps({"mcp": [".mcp.json", {"old": {"class": "quick_read"}}]}))
+    assert Agent.from_file("agent.yaml").definition.file.mcp.keys() == {"My-Files-v2", "wiki"}

@@ -160,3 +160,8 @@ def test_a_replay_that_is_killed_leaves_no_server(project):
     server = running_server(home)
     replay.kill()
     until(lambda: not server.process and not home.exists())
+
+
+async def test_long_output_plays_back_without_a_difference(project):
+    result = await project.run({"count": sh("seq 100000", effect="read")}, [call("count"), "Done."])
+    assert "none differed" in project.cli("replay", result.id, "--file", "agent.yaml").out

@@ -83,7 +83,7 @@ def test_a_call_is_approved_from_the_temporal_ui_of_a_server_that_needs_no_signa
         page.get_by_role("option", name="approve").click()
         page.locator("dialog[open] .cm-content").click()
         page.keyboard.insert_text(json.dumps({"call": approval["call"], "by": "ops"}))
-        page.locator("dialog[open]").get_by_role("heading", name="Send a Signal").click()
+        page.locator("dialog[open] .cm-content").blur()
         page.locator("dialog[open]").get_by_role("button", name="Submit").click()
         assert running.wait().code == 0
     assert len(project.lines("refunds")) == 2, "the order has two lines, and was refunded once"
