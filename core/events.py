@@ -13,10 +13,9 @@ from .receipt import Receipt
 
 if TYPE_CHECKING:
     from ..history.result import RunResult
-
-    _Result = RunResult[Any]
 else:
-    _Result = Any
+    # This package imports none above it, and annotations must still resolve.
+    type RunResult[Output] = Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ class _Event:
     verdict: Verdict | None = None
     waiting: Waiting | None = None
     ended: Ended | None = None
-    result: _Result | None = None
+    result: RunResult[Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +114,7 @@ class EndEvent(_Event):
 
     type: Literal["end"] = "end"
     ended: Ended | None = None
-    result: _Result | None = None
+    result: RunResult[Any] | None = None
 
 
 # A type checker narrows the union by `type`, while `case Event(...)` needs a class.
