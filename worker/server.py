@@ -17,6 +17,7 @@ from ..config.home import private_folder
 from ..config.programs import temporal_binary
 from ..core.errors import TimewardError
 
+_RELAUNCHES = 2
 _START_S = 60
 SETTINGS = {
     # Each step is two activities in a row, and by default the server picks up 20 tasks a second.
@@ -70,7 +71,12 @@ def start_server(home: Path) -> Server:
         if not server or not server.process:
             server = _launch(folder, server)
         deadline = time.monotonic() + _START_S
+        relaunches = 0
         while not (_listens(server.port) and _listens(server.ui_port)):
+            # Another program may take one of its ports between the choice and the use.
+            if not server.process and (relaunches := relaunches + 1) <= _RELAUNCHES:
+                server = _launch(folder, server)
+                continue
             if not server.process or time.monotonic() > deadline:
                 said = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2][:300]
                 raise TimewardError(f"the embedded Temporal server did not start: {said}; see {folder / 'log'}")
